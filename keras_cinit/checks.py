@@ -1,0 +1,58 @@
+"""Argument checks. Each error names the argument, its value and what would work."""
+
+import math
+import numbers
+import operator
+from collections.abc import Collection
+from typing import Any
+
+Shape = tuple[int, ...]
+
+
+def is_integer(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def choice(name: str, value: object, options: Collection[str]) -> str:
+    """Return the option that ``value`` names, in any letter case."""
+    if isinstance(value, str) and value.lower() in options:
+        return value.lower()
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"`{name}` must be one of {list(options)}. Received: {name}={value!r}")
+
+
+def positive_number(name: str, value: Any) -> float:
+    problem = f"`{name}` must be a positive, finite number. Received: {name}={value!r}"
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(problem)
+    if not 0 < float(value) < math.inf:
+        raise ValueError(problem)
+    return float(value)
+
+
+def gain(value: Any) -> float:
+    """A gain's square is a scale, so that must be positive and finite too."""
+    if 1e-150 < positive_number("gain", value) < 1e150:
+        return float(value)
+    raise ValueError(f"`gain` must lie within 1e-150 to 1e150. Received: gain={value!r}")
+
+
+def positive_integer(name: str, value: Any) -> int:
+    if is_integer(value) and value > 0:
+        return int(value)
+    error = ValueError if is_integer(value) else TypeError
+    raise error(f"`{name}` must be a positive integer. Received: {name}={value!r}")
+
+
+def shape(value: Any) -> Shape:
+    """Return a tuple, list or ``TensorShape`` of known sizes as a tuple of ints."""
+    try:
+        sizes = tuple(map(operator.index, value))
+        if min(sizes, default=0) >= 0:
+            return sizes
+    except TypeError:
+        pass
+    raise ValueError(
+        "`shape` must be a sequence of known, non-negative integers, such as "
+        f"(100, 50). Received: shape={value!r}"
+    )

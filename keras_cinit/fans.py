@@ -1,0 +1,75 @@
+"""From a kernel's shape to its fans, and from fans to a criterion's power."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from keras_cinit import checks
+
+Axes = Sequence[int] | None
+Fans = tuple[float, float]
+
+MODES: dict[str, Callable[[float, float], float]] = {
+    "fan_in": lambda fan_in, fan_out: fan_in,
+    "fan_out": lambda fan_in, fan_out: fan_out,
+    "fan_avg": lambda fan_in, fan_out: (fan_in + fan_out) / 2,
+}
+
+# criterion: (scale, mode), for a power of scale / n
+CRITERIA = {"he": (2.0, "fan_in"), "glorot": (1.0, "fan_avg"), "lecun": (1.0, "fan_in")}
+
+
+def compute_fans(
+    shape: Iterable[int], input_axes: Axes = None, output_axes: Axes = None
+) -> tuple[int, int]:
+    """Return ``(fan_in, fan_out)`` of a kernel.
+
+    Without axes the kernel is ``(*window, inputs, outputs)``, and both fans include
+    the window. With axes, a fan is the product of the sizes along its axes.
+
+    >>> compute_fans((3, 3, 100, 50))
+    (900, 450)
+    >>> compute_fans((128, 8, 16), input_axes=[0], output_axes=[1, 2])
+    (128, 128)
+    """
+    shape = checks.shape(shape)
+    input_axes, output_axes = check_axes(input_axes, output_axes)
+    if input_axes is not None and output_axes is not None:
+        return (
+            math.prod(shape[a] for a in resolve_axes("input_axes", input_axes, shape)),
+            math.prod(shape[a] for a in resolve_axes("output_axes", output_axes, shape)),
+        )
+    if len(shape) < 2:
+        return math.prod(shape), math.prod(shape)
+    return math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1]
+
+
+def scaled_power(scale: float, mode: str, fans: Fans) -> float:
+    return scale / (MODES[mode](*fans) or 1)  # an empty kernel has a fan of zero
+
+
+def check_axes(input_axes: Any, output_axes: Any) -> tuple[Axes, Axes]:
+    """Check all that can be known without a shape, and return lists of ints."""
+    if input_axes is None and output_axes is None:
+        return None, None
+    received = f"Received: input_axes={input_axes!r}, output_axes={output_axes!r}"
+    if input_axes is None or output_axes is None:
+        raise ValueError(f"Give both `input_axes` and `output_axes`, or neither. {received}")
+    if not all(
+        isinstance(axes, Sequence) and all(map(checks.is_integer, axes))
+        for axes in (input_axes, output_axes)
+    ):
+        raise TypeError(f"Axes must be lists of integers, such as [0, 1]. {received}")
+    return [int(a) for a in input_axes], [int(a) for a in output_axes]
+
+
+def resolve_axes(name: str, axes: Sequence[int], shape: checks.Shape) -> list[int]:
+    """Return ``axes`` counted from the front of ``shape``."""
+    rank = len(shape)
+    resolved = [axis % rank for axis in axes if -rank <= axis < rank]
+    if len(set(resolved)) != len(axes):
+        raise ValueError(
+            f"`{name}` must name distinct axes of the kernel {shape}, from {-rank} to "
+            f"{rank - 1}. Received: {name}={axes}"
+        )
+    return resolved

@@ -1,0 +1,1 @@
+"""Random numbers on the host. Nothing here knows Keras."""

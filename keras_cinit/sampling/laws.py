@@ -1,0 +1,89 @@
+"""The laws of one complex weight. Each is centred, with E|w|² = rms².
+
+A law fills flat, contiguous float32 or float64 arrays. A part's numbers are the
+same whether or not the other part is wanted.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_cinit.sampling.normal import fill_normal, random_integers
+from keras_cinit.sampling.streams import Key, generator
+from keras_cinit.storage import Parts
+
+
+class Law(NamedTuple):
+    fill: Callable[[Key, float, Parts], None]
+    parts_are_independent: bool
+
+
+RealLaw = Callable[[np.random.Generator, float, np.ndarray], None]
+
+# The truncated law ends at this multiple of the untruncated rms modulus.
+CUT = 2.0
+# |w|² is exponential, and its mean below c is 1 - c / (e^c - 1).
+TRUNCATED_RMS = math.sqrt(1 - CUT**2 / math.expm1(CUT**2))
+
+
+def _independent_parts(fill_part: RealLaw) -> Law:
+    """Each part has its own bits and half the power, so one costs half of both."""
+
+    def fill(key: Key, rms: float, parts: Parts) -> None:
+        for index, part in enumerate(parts):
+            if part is not None:
+                fill_part(generator((*key, index)), rms / math.sqrt(2), part)
+
+    return Law(fill, parts_are_independent=True)
+
+
+def _uniform_phase(fill_modulus: RealLaw) -> Law:
+    def fill(key: Key, rms: float, parts: Parts) -> None:
+        rng = generator(key)
+        # The last part that is wanted holds the phase until it is overwritten.
+        phase = parts[0] if parts[1] is None else parts[1]
+        assert phase is not None
+        _fill_between(rng, math.pi, phase)
+        modulus = np.empty_like(phase)
+        fill_modulus(rng, rms, modulus)
+        for part, project in zip(parts, (np.cos, np.sin), strict=True):
+            if part is not None:
+                project(phase, out=part)
+                part *= modulus
+
+    return Law(fill, parts_are_independent=False)
+
+
+def _fill_between(rng: np.random.Generator, limit: float, out: np.ndarray) -> None:
+    """Fill from U(-limit, limit)."""
+    out[:] = random_integers(rng, out.size, f"i{out.itemsize}")
+    out *= 2.0 ** (1 - 8 * out.itemsize)  # apart from `limit`, which it could underflow
+    out *= limit
+
+
+def _uniform_part(rng: np.random.Generator, deviation: float, out: np.ndarray) -> None:
+    _fill_between(rng, math.sqrt(3) * deviation, out)
+
+
+def _disk_modulus(rng: np.random.Generator, rms: float, out: np.ndarray) -> None:
+    _fill_between(rng, 2, out)  # |w|² is uniform from 0 to twice its mean
+    np.sqrt(np.abs(out, out=out), out=out)
+    out *= rms
+
+
+def _truncated_modulus(rng: np.random.Generator, rms: float, out: np.ndarray) -> None:
+    _fill_between(rng, -math.expm1(-(CUT**2)), out)  # the probability below the cut
+    np.subtract(1, np.abs(out, out=out), out=out)
+    np.sqrt(np.abs(np.log(out, out=out), out=out), out=out)
+    out *= rms / TRUNCATED_RMS
+
+
+LAWS: dict[str, Law] = {
+    # A Rayleigh modulus with a uniform phase is exactly two independent normals.
+    "rayleigh": _independent_parts(fill_normal),
+    "truncated_rayleigh": _uniform_phase(_truncated_modulus),
+    "uniform_disk": _uniform_phase(_disk_modulus),
+    "uniform_square": _independent_parts(_uniform_part),
+}

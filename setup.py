@@ -1,0 +1,38 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+PLOTS = ["matplotlib"]
+EXAMPLES = [*PLOTS, "scikit-learn"]
+
+setup(
+    name="keras-cinit",
+    version="0.1.0",
+    description="Correct weight initializers for complex-valued networks in Keras 3",
+    long_description=Path(__file__).with_name("README.rst").read_text("utf-8"),
+    long_description_content_type="text/x-rst",
+    python_requires=">=3.11",
+    packages=find_packages(include=["keras_cinit*"]),
+    package_data={"keras_cinit": ["py.typed"]},
+    install_requires=[
+        "tensorflow",
+        "keras>=3.15",
+        "numpy>=2",
+        "rich",
+        "scipy",
+        "threadpoolctl>=3.5",
+    ],
+    extras_require={
+        "jax": ["jax"],
+        "torch": ["torch"],
+        "plots": PLOTS,
+        "examples": EXAMPLES,
+        "tests": [*EXAMPLES, "hypothesis", "keras-complex>=0.4", "pytest"],
+        "dev": ["mypy", "ruff", "sphinx"],
+    },
+    classifiers=[
+        "Programming Language :: Python :: 3",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+        "Typing :: Typed",
+    ],
+)
