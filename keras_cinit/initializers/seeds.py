@@ -1,0 +1,70 @@
+"""From a ``seed`` argument to an initializer's streams."""
+
+import copy
+import itertools
+import random
+import weakref
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+
+from keras_cinit import checks
+from keras_cinit.sampling.streams import Key, Stream, integer_seed
+
+# How many initializers each generator has seeded. Its own state is a variable,
+# which can be neither read nor advanced while Keras traces a `build`.
+_uses: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()
+
+
+class SeedHandle:
+    """An initializer's ``.seed``. Another initializer that gets it shares the streams.
+
+    ``EinsumDense`` rebuilds its initializer that way. With a plain number, layers
+    that share an initializer would get equal kernels.
+    """
+
+    def __init__(self, seed: Any) -> None:
+        if isinstance(seed, dict) and seed.get("class_name") == "SeedGenerator":
+            seed = keras.random.SeedGenerator.from_config(seed["config"])
+        self.given = int(seed) if checks.is_integer(seed) else seed
+        root = _root_key(self.given)
+        self.main = Stream((*root, "main"))
+        # Keras's placeholders draw from here, so that they leave the weights alone.
+        self.side = Stream((*root, "side"))
+
+    def __repr__(self) -> str:
+        return f"SeedHandle({self.given!r})"
+
+
+Seed: TypeAlias = int | np.integer | keras.random.SeedGenerator | SeedHandle | None
+
+
+def as_handle(seed: Seed) -> SeedHandle:
+    return seed if isinstance(seed, SeedHandle) else SeedHandle(seed)
+
+
+def _root_key(seed: Any) -> Key:
+    if seed is None:
+        return (random.getrandbits(64),)  # which `keras.utils.set_random_seed` seeds
+    if isinstance(seed, keras.random.SeedGenerator):
+        start = seed.get_config()["seed"]
+        root = _root_key(None if start is None else int(start) % 2**64)
+        return (*root, "generator", next(_uses.setdefault(seed, itertools.count())))
+    if checks.is_integer(seed) and 0 <= seed < 2**64:
+        return (seed,)
+    error = ValueError if checks.is_integer(seed) else TypeError
+    raise error(
+        "`seed` must be None, an integer from 0 to 2**64 - 1, or a "
+        f"keras.random.SeedGenerator. Received: seed={seed!r}"
+    )
+
+
+def reseeded(initializer: Any, key: Key) -> Any:
+    """Copy one of Keras's initializers, which repeat on each call, with a new seed."""
+    if not checks.is_integer(getattr(initializer, "seed", None)):
+        return initializer
+    initializer = copy.copy(initializer)
+    initializer.seed = integer_seed(key, bits=30)  # as wide as every backend takes
+    return initializer
