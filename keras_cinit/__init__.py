@@ -1,0 +1,36 @@
+"""Correct weight initializers for complex-valued networks in Keras 3."""
+
+from keras_cinit import layers
+from keras_cinit.fans import compute_fans
+from keras_cinit.gains import activation_gain
+from keras_cinit.initializers.unitary import ComplexDeltaUnitary, ComplexUnitary
+from keras_cinit.initializers.variance_scaling import (
+    ComplexRayleigh,
+    ComplexVarianceScaling,
+    ScaledNormalFanIn,
+    ScaledUniformFanIn,
+)
+from keras_cinit.models.audit import audit
+from keras_cinit.models.calibrate import calibrate
+from keras_cinit.models.changes import Changes
+from keras_cinit.models.findings import Finding
+from keras_cinit.models.reinitialize import reinitialize
+from keras_cinit.models.report import Report
+
+__all__ = [
+    "Changes",
+    "ComplexDeltaUnitary",
+    "ComplexRayleigh",
+    "ComplexUnitary",
+    "ComplexVarianceScaling",
+    "Finding",
+    "Report",
+    "ScaledNormalFanIn",
+    "ScaledUniformFanIn",
+    "activation_gain",
+    "audit",
+    "calibrate",
+    "compute_fans",
+    "layers",
+    "reinitialize",
+]

@@ -1,0 +1,1 @@
+"""Tools for whole models: audit, reinitialize and calibrate."""
