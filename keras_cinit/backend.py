@@ -183,7 +183,7 @@ def _active() -> _TensorFlow | _Jax | _Torch:
 
 
 def arrays() -> Any:
-    """The backend's own ``stack`` and ``reshape``. Keras's may round to 32 bits."""
+    """The backend's own ``stack`` and ``reshape``. Keras's are slower, and may round to 32 bits."""
     return importlib.import_module(_active().arrays)
 
 

@@ -1,5 +1,6 @@
 """From an activation to the gain that keeps a signal's power, by quadrature."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,8 @@ def activation_gain(activation: Any) -> float:
 def interleaved_gain(activation: Any) -> float:
     """The gain of an activation that takes interleaved tensors."""
     function = activations.get(activation)
+    if inspect.isfunction(function):  # on each part, so one dimension will do
+        return _gain(lambda x: 2**0.5 * _evaluate(function, x / 2**0.5), _gaussian, activation)
     return _gain(lambda z: _evaluate(function, z), _circular_gaussian, activation)
 
 

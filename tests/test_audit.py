@@ -85,13 +85,20 @@ def branches():
     return keras.Model([a, b], x)
 
 
+def damped_branch():
+    x = keras.Input((8,))
+    trunk = layers.LayerNormalization()(layers.Dense(8)(x))
+    branch = layers.Dense(8)(layers.LayerNormalization()(layers.Dense(8)(trunk)))
+    return keras.Model(x, trunk + 1e-6 * branch)
+
+
 def mlp():
     return sequential(
         (20,), layers.Dense(64, "relu"), layers.Dense(64, "relu"), layers.Dense(9, "softmax")
     )
 
 
-@pytest.mark.parametrize("make", [transformer, recurrent, pooled, branches, mlp])
+@pytest.mark.parametrize("make", [transformer, recurrent, pooled, branches, damped_branch, mlp])
 def test_no_false_alarms(rng, make):
     model = make()
     x = [rng.integers(0, 100, (8, *x.shape[1:])) for x in model.inputs]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from keras import ops
 
-from keras_cinit.backend import Tensor
+from keras_cinit.backend import Tensor, arrays
 from keras_cinit.interleaved import join_parts, split_parts
 
 RealProduct = Callable[[Tensor, Tensor], Tensor]
@@ -17,8 +17,9 @@ def by_block_kernel(product: RealProduct, x: Tensor, kernel: Tensor) -> Tensor:
     """Rearrange the kernel: each weight becomes the block [[re, im], [-im, re]]."""
     *window, inputs, outputs = kernel.shape[1:]
     real, imag = ops.unstack(kernel)
-    rows = [ops.stack([real, imag], -1), ops.stack([-imag, real], -1)]
-    return product(x, ops.reshape(ops.stack(rows, -3), (*window, 2 * inputs, 2 * outputs)))
+    stack, reshape = arrays().stack, arrays().reshape
+    blocks = stack([stack([real, imag], -1), stack([-imag, real], -1)], -3)
+    return product(x, reshape(blocks, (*window, 2 * inputs, 2 * outputs)))
 
 
 def by_split_inputs(product: RealProduct, x: Tensor, kernel: Tensor) -> Tensor:

@@ -95,7 +95,7 @@ def _solve(kernel: Kernel, run: Callable[[], Tensor]) -> tuple[float | str, Tens
         return run()
 
     def mean_product(u: np.ndarray, v: np.ndarray) -> float:
-        return (1 + kernel.is_complex) * float(np.einsum("i,i", u.ravel(), v.ravel())) / u.size
+        return (1 + kernel.is_complex) * hooks.total_product(u, v) / u.size
 
     product = hooks.on_host(run())
     if not np.isfinite(product).all():

@@ -129,7 +129,9 @@ def signal_findings(inventory: Inventory, signals: list[Signal]) -> Iterator[Fin
             broken[kernel.name] = signal
             continue
         changes = {"signal": _signal_ratios(signal, kernel)}
-        if kernel.layers[0] not in scores:
+        # A residual branch may start with a damped gradient on purpose. If its first
+        # kernel is at fault instead, the signal shows that.
+        if kernel.layers[0] not in scores and not signal.follows_normalization:
             changes["gradient"] = _gradient_ratios(signal)
         for subject, readings in changes.items():
             # Only a change that no reading of it excuses is a finding.

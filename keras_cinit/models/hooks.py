@@ -90,3 +90,8 @@ def on_first(function: Callable[[Tensor], Tensor], outputs: Any) -> Any:
 def on_host(tensor: Tensor) -> np.ndarray:
     """Return a tensor's values in float64, in which their squares cannot overflow."""
     return keras.ops.convert_to_numpy(tensor).astype(np.float64)
+
+
+def total_product(u: np.ndarray, v: np.ndarray) -> float:
+    # Not `vdot`: BLAS's threads would fight the backend's.
+    return float(np.einsum("i,i", u.ravel(), v.ravel()))

@@ -1,6 +1,7 @@
 """Redrawing a model's kernels in place, with their true fans and packing."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -87,15 +88,15 @@ def _given(kernel: Kernel, initializer: Any) -> tuple[Any, str]:
 
 
 def _chooser(model: keras.Layer, inventory: Inventory) -> Callable[[Kernel], tuple[Any, str]]:
-    following = following_activations(model, inventory)
+    following = functools.cache(lambda: following_activations(model, inventory))
     gains: dict[Any, float] = {}
 
     def choose(kernel: Kernel) -> tuple[Any, str]:
         activation = hooks.own_activation(kernel)
         if activation is None and kernel.is_last and not kernel.is_in_recurrence:
-            if kernel not in following:
+            if kernel not in following():
                 return (None, "did not run, so its activation is unknown; pass an initializer")
-            activation = following[kernel]
+            activation = following()[kernel]
         if activation is None or activations.mixes_features(activation):
             activation = keras.activations.linear
         identity = _identity(activation), kernel.is_complex

@@ -22,6 +22,7 @@ class Signal:
     kernel: Kernel | None
     # The signals that it should stay near, any one of them.
     references: list["Signal"]
+    follows_normalization: bool = False
     power: float = 0.0
     gradient_power: float = 0.0
     # The gradient's energy in one example: as it is, and summed over positions
@@ -36,12 +37,12 @@ class Signal:
         self.gradient_power = self._power(values)
         positions = np.arange(1, values.ndim - 1) + channels_first
         pooled = values.sum(axis=tuple(positions))
-        total, coherent = (float(np.vdot(v, v)) / len(v) for v in (values, pooled))
+        total, coherent = (hooks.total_product(v, v) / len(v) for v in (values, pooled))
         self.gradient_energies = total, coherent
 
     def _power(self, values: np.ndarray) -> float:
         parts = 2 if self.kernel and self.kernel.is_complex else 1
-        return parts * float(np.vdot(values, values)) / values.size
+        return parts * hooks.total_product(values, values) / values.size
 
 
 def probe(model: keras.Layer, inventory: Inventory, batch: Any) -> list[Signal]:
@@ -68,6 +69,7 @@ class _Probe:
         self.batch = batch
         self.signals: list[Signal] = []
         self.references: list[Signal] = []
+        self.just_normalized = False
         self.zero: Tensor = None
         # By the id of a tensor of probabilities: that tensor, and its logits.
         self.logits: dict[int, tuple[Tensor, Tensor]] = {}
@@ -94,7 +96,8 @@ class _Probe:
         # Each input of the model comes at a scale of its own.
         is_entry = not any(backend.is_tracked(x) for x in tree.flatten(inputs) if ops.is_tensor(x))
         is_entry = is_entry or not self.references
-        signal = Signal(kernel, [] if is_entry else self.references)
+        signal = Signal(kernel, [] if is_entry else self.references, self.just_normalized)
+        self.just_normalized = False
         self.signals.append(signal)
         if is_entry:
             self.references = [*self.references, signal]
@@ -106,7 +109,7 @@ class _Probe:
 
     def normalization(self, layer: keras.Layer, _: Any, run: Callable[[], Any]) -> Any:
         signal = Signal(None, [])
-        self.references = [signal]
+        self.references, self.just_normalized = [signal], True
         return self._observe(signal, layer, run())
 
     def activation(self, layer: keras.Layer, inputs: Any, run: Callable[[], Any]) -> Any:

@@ -32,7 +32,7 @@ def haar_matrix(key: Key, rows: int, columns: int, dtype: np.dtype) -> np.ndarra
     matrix = np.empty((rows, columns), dtype)
     wide = matrix if rows <= columns else matrix.T
     height, width = wide.shape
-    step = 128 if height >= 1500 else 64 if height >= 400 else 32
+    step = 128 if height >= 800 else 64
     starts = range(0, height, step)
     blocks: dict[int, _Reflections] = {}
 
@@ -51,8 +51,9 @@ def haar_matrix(key: Key, rows: int, columns: int, dtype: np.dtype) -> np.ndarra
         # ... and through each earlier one. Later blocks leave these rows alone.
         for earlier in reversed(range(0, start, step)):
             vectors, coupling, _ = blocks[earlier]
-            reached = panel[:, earlier:]
-            reached -= reached @ vectors.conj().T @ coupling @ vectors
+            # The block's own columns of the panel are still zero.
+            overlap = panel[:, earlier + step :] @ vectors[:, step:].conj().T
+            panel[:, earlier:] -= overlap @ coupling @ vectors
         wide[start : start + count] = panel
 
     threads = height * height * width // 2**22

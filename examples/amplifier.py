@@ -1,0 +1,81 @@
+"""Regression on I/Q samples: model a power amplifier with memory.
+
+With no biases and ModReLU, the network turns its output with the input's phase, as
+the amplifier does.
+"""
+
+import keras
+import matplotlib.pyplot as plt
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import signal
+
+from keras_cinit.layers import ComplexDense, ModReLU, deinterleave, interleave
+
+TAPS, NOISE_DB = 4, -45
+
+
+def complex_noise(rng, size):
+    return (rng.normal(size=size) + 1j * rng.normal(size=size)) / np.sqrt(2)
+
+
+def simulate(rng, size):
+    """Return windows of input, and the output of a filter, a saturation and a filter."""
+    x = signal.lfilter(signal.firwin(33, 0.5), 1, complex_noise(rng, size))
+    x /= x.std()
+    u = signal.lfilter([1, 0.15 - 0.1j], 1, x)
+    drive = 0.2 * abs(u) ** 2
+    y = signal.lfilter(
+        [1, 0.1j, -0.05], 1, u / np.sqrt(1 + drive) * np.exp(0.6j * drive / (1 + drive))
+    )
+    y = y / y.std() + 10 ** (NOISE_DB / 20) * complex_noise(rng, size)
+    return sliding_window_view(x, TAPS), y[TAPS - 1 :, None]
+
+
+def error_db(predicted, y):
+    return 10 * np.log10(np.mean(abs(predicted - y) ** 2) / np.mean(abs(y) ** 2))
+
+
+def main(epochs=60):
+    keras.utils.set_random_seed(0)
+    rng = np.random.default_rng(0)
+    (x, y), (x_test, y_test) = simulate(rng, 30_000), simulate(rng, 10_000)
+
+    model = keras.Sequential([keras.Input((2 * TAPS,))])
+    for _ in range(2):
+        model.add(ComplexDense(24, use_bias=False))
+        model.add(ModReLU())
+    model.add(ComplexDense(1, use_bias=False))
+    rate = keras.optimizers.schedules.CosineDecay(0.01, epochs * len(x) // 128)
+    model.compile(keras.optimizers.Adam(rate), "mse")
+    model.fit(interleave(x), interleave(y), batch_size=128, epochs=epochs, verbose=0)
+
+    predictions = {
+        "best linear filter": x_test @ np.linalg.lstsq(x, y)[0],
+        "complex network": deinterleave(model.predict(interleave(x_test), 1024, verbose=0)),
+    }
+    results = {name: error_db(predicted, y_test) for name, predicted in predictions.items()}
+    print(f"{'normalized error':20}{'expected at best':>18}{'measured':>11}")
+    # No filter can beat the least-squares fit to the test set itself; no model, the noise.
+    limits = error_db(x_test @ np.linalg.lstsq(x_test, y_test)[0], y_test), NOISE_DB
+    for (name, error), limit in zip(results.items(), limits, strict=True):
+        print(f"{name:20}{limit:15.1f} dB{error:8.1f} dB")
+
+    figure, axes = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
+    for name, output in {"amplifier": y_test, **predictions}.items():
+        size = 14 if output is y_test else 2
+        axes[0].scatter(abs(x_test[:1500, -1]), abs(output[:1500]), s=size, label=name)
+        shown = output if output is y_test else output - y_test
+        label = "amplifier's output" if output is y_test else f"error of the {name}"
+        axes[1].psd(shown.ravel(), Fs=1, label=label)
+    axes[0].set(title="Compression", xlabel="|input|", ylabel="|output|")
+    axes[1].set(title="Spectra", xlabel="frequency / sample rate", ylabel="dB")
+    axes[0].legend(markerscale=2)
+    axes[1].legend(loc=(0.25, 0.22))
+    figure.savefig("amplifier.png")
+    print("Wrote amplifier.png")
+    return results
+
+
+if __name__ == "__main__":
+    main()
