@@ -14,7 +14,7 @@ import keras_cinit as kc
 for shape in [(1031, 977), (2000, 2000), (6001, 5003)]:
     for dtype, size in {"float32": 4, "complex64": 8, "float16": 2}.items():
         draw = partial(kc.ComplexRayleigh(), shape, dtype)
-        draw()
+        warm = draw()  # held, because a backend may free it late
         limit = 1.25 * size * math.prod(shape) / 2**20
         report(f"{label(shape)} {dtype}", peak_megabytes(draw), "1.25 × the result", limit, 1, "MB")
 

@@ -23,7 +23,7 @@ from keras import layers
 from numpy.testing import assert_allclose
 
 import keras_cinit as kc
-from keras_cinit.layers import ComplexDense, ToInterleaved, interleave
+from keras_cinit.layers import ComplexDense, Modulus, ToInterleaved, interleave
 from keras_cinit.models import changes
 
 
@@ -168,6 +168,20 @@ def test_an_unbuilt_model(tool, make_model):
     with pytest.raises(ValueError, match="not built"):
         tool(model, np.ones((8, 4)))
     assert not model.weights
+
+
+def test_probing_builds_no_weights():
+    class Careless(Chain):
+        def build(self, input_shape):
+            self.steps[0].build(input_shape)
+
+    harmless, partial = (Careless([layers.Dense(4), last]) for last in (Modulus(), layers.Dense(2)))
+    for model in (harmless, partial):
+        model.build((None, 4))
+    assert len(kc.calibrate(harmless, np.ones((8, 4))).changed) == 1
+    with pytest.raises(ValueError, match="not built"):
+        kc.calibrate(partial, np.ones((8, 4)))
+    assert len(partial.weights) == 2
 
 
 def test_an_interruption_changes_nothing(rng):

@@ -45,7 +45,7 @@ def test_fan_in_scaling():
 
 
 def test_compare_builtins():
-    results = run(compare_builtins, ["ComplexRayleigh he", "ScaledUniformFanIn", "HeUniform"], 3)
+    results = run(compare_builtins, ["ComplexRayleigh he", "ScaledUniformFanIn", "HeUniform"], 5)
     rayleigh, uniform, he = results.values()
     assert rayleigh["variance"] == pytest.approx(1e-3, rel=0.01)
     assert he["variance"] / uniform["variance"] == pytest.approx(6, rel=0.01)

@@ -101,6 +101,12 @@ LAYERS = [lambda: ComplexDense(2), lambda: ComplexConv1D(2, 1), ModReLU, Modulus
 
 
 @pytest.mark.parametrize("make", LAYERS)
+def test_integer_samples(make):
+    layer, x = make(), np.array([[[3000, -4000]]], "int16")
+    assert_array_equal(array(layer(x)), array(layer(x.astype("float32"))), strict=True)
+
+
+@pytest.mark.parametrize("make", LAYERS)
 def test_an_odd_number_of_features(make):
     for x in (keras.Input((4, 7)), np.ones((1, 4, 7), "float32")):
         with pytest.raises(ValueError, match="interleaved.*even size, not 7"):

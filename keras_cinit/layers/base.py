@@ -36,6 +36,13 @@ class InterleavedLayer(keras.Layer):
                 f"a `ToInterleaved` layer. Received: dtype={inputs.dtype}"
             )
 
+    def _as_float(self, inputs: Tensor) -> Tensor:
+        """Keras casts floats alone, but I/Q samples often come as integers."""
+        if "float" in str(inputs.dtype):
+            return inputs
+        self._refuse_complex(inputs)  # wrappers such as TimeDistributed skip `__call__`
+        return keras.ops.cast(inputs, self.compute_dtype)
+
     def _features(self, input_shape: Any) -> int:
         return complex_features(input_shape, self.axis, type(self).__name__)
 

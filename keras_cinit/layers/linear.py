@@ -102,8 +102,7 @@ class ComplexLinear(InterleavedLayer):
             self.activation.build(output_shape)
 
     def call(self, inputs: Tensor) -> Tensor:
-        self._refuse_complex(inputs)  # wrappers such as TimeDistributed skip `__call__`
-        outputs = self._product(inputs)
+        outputs = self._product(self._as_float(inputs))
         if self.bias is not None:
             outputs = outputs + self._along_axis(self.bias, len(outputs.shape))
         return self.activation(outputs)

@@ -64,7 +64,7 @@ class ModReLU(_Pointwise, InterleavedLayer):
         )
 
     def call(self, inputs: Tensor) -> Tensor:
-        self._refuse_complex(inputs)
+        inputs = self._as_float(inputs)
         bias = self._along_axis(self.bias, len(inputs.shape))
         parts = activations.modrelu(*split_parts(inputs, self.axis), bias)
         return join_parts(*parts, self.axis)
@@ -89,7 +89,7 @@ class Modulus(_Pointwise, InterleavedLayer):
     """
 
     def call(self, inputs: Tensor) -> Tensor:
-        self._refuse_complex(inputs)
+        inputs = self._as_float(inputs)
         self._features(inputs.shape)
         return activations.polar(*split_parts(inputs, self.axis))[0]
 

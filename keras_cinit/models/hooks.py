@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_cinit.backend import Tensor
 from keras_cinit.layers.base import is_complex
-from keras_cinit.models.kernels import Inventory, Kernel, unbuilt_error
+from keras_cinit.models.kernels import Inventory, Kernel, has_initializer, unbuilt_error
 
 # Gets a layer's first argument, and a function that runs it. Returns its output.
 Hook = Callable[[Any, Callable[[], Any]], Any]
@@ -35,18 +35,21 @@ def hooked(inventory: Inventory, hooks: Iterable[tuple[keras.Layer, Hook]]) -> I
     with ExitStack() as stack:
         for layer in inventory.layers:
             if not layer.built:
-                refuse = _around(layer.build, functools.partial(_refuse_to_build, layer))
-                stack.enter_context(_shadowed(layer, "build", refuse))
+                # Building is harmless only where it makes no weights.
+                method = "build" if has_initializer(layer) else "add_weight"
+                refuse = functools.partial(_refuse_to_build, layer)
+                guard = functools.update_wrapper(refuse, getattr(layer, method))
+                stack.enter_context(_shadowed(layer, method, guard))
         for layer, hook in hooks:
             stack.enter_context(_shadowed(layer, "call", _around(layer.call, hook)))
         for host in {host for kernel in inventory.kernels for host in kernel.hosts}:
-            refuse = _around(host.call, functools.partial(_refuse_complex, host))
-            stack.enter_context(_shadowed(host, "call", refuse))
+            checked = _around(host.call, functools.partial(_refuse_complex, host))
+            stack.enter_context(_shadowed(host, "call", checked))
         stack.enter_context(keras.StatelessScope(initialize_variables=False))
         yield
 
 
-def _refuse_to_build(layer: keras.Layer, *_: Any) -> None:
+def _refuse_to_build(layer: keras.Layer, *_: Any, **__: Any) -> None:
     raise unbuilt_error(layer)
 
 

@@ -136,7 +136,7 @@ def find_kernels(model: keras.Layer) -> Inventory:
             inventory.skipped[name] = "a normalization layer"
         elif backend.own_weights(layer):
             inventory.skipped[name] = f"no kernel of a known kind in {type(layer).__name__}"
-        elif not layer.built:
+        elif not layer.built and has_initializer(layer):
             inventory.skipped[name] = "never built"
     return inventory._replace(kernels=_join_halves(inventory.kernels))
 
@@ -146,6 +146,10 @@ def unbuilt_error(layer: keras.Layer) -> ValueError:
         f"{layer.name!r} is not built, so it has no weights yet. Give the model an "
         "`Input`, or call it on a batch first."
     )
+
+
+def has_initializer(layer: keras.Layer) -> bool:
+    return any(name.endswith("_initializer") for name in vars(layer))
 
 
 def is_normalization(layer: keras.Layer) -> bool:
