@@ -1,5 +1,6 @@
 """Measuring side by side."""
 
+import ctypes
 import gc
 import re
 import statistics
@@ -59,6 +60,7 @@ def peak_megabytes(function):
         return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
     gc.collect()
+    ctypes.CDLL("libc.so.6").malloc_trim(0)  # or the call could reuse freed pages unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = status("VmRSS")
     result = finish(function())  # noqa: F841  (held while the peak is read)

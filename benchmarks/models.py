@@ -1,5 +1,6 @@
 """Importing, and building and loading whole models, beside the built-ins."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import keras
 from measuring import compare, report
 
+import keras_cinit
 from keras_cinit import ComplexRayleigh
 
 IMPORT = """
@@ -37,6 +39,7 @@ def tiny_layers():
     return keras.Model(inputs, x)
 
 
+compileall.compile_dir(keras_cinit.__path__[0], quiet=1)  # as pip does on installing
 imports = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(3)]
 report("import keras_cinit after Keras", statistics.median(imports), "the limit", 50, 1)
 

@@ -1,8 +1,6 @@
 """Redrawing a model's kernels in place, with their true fans and packing."""
 
-import copy
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,20 +8,17 @@ import keras
 import numpy as np
 
 from keras_cinit import activations
-from keras_cinit.fans import MODES, compute_fans
 from keras_cinit.gains import interleaved_gain, real_gain
 from keras_cinit.initializers.base import ComplexInitializer
-from keras_cinit.initializers.seeds import Seed, as_handle, reseeded
-from keras_cinit.initializers.unitary import ComplexDeltaUnitary, ComplexUnitary
+from keras_cinit.initializers.seeds import Seed, as_handle
+from keras_cinit.initializers.unitary import ComplexDeltaUnitary
 from keras_cinit.initializers.variance_scaling import ComplexRayleigh, ScaledNormalFanIn
 from keras_cinit.models import hooks
 from keras_cinit.models.changes import Changes, assign_all, progress
+from keras_cinit.models.drawing import UNITARY, draw, draw_orthogonal
 from keras_cinit.models.following import following_activations
 from keras_cinit.models.kernels import Inventory, Kernel, find_kernels
-from keras_cinit.sampling.streams import Key, integer_seed
-from keras_cinit.sampling.unitary import haar_matrix
-
-_UNITARY = (ComplexUnitary, ComplexDeltaUnitary)
+from keras_cinit.sampling.streams import Key
 
 
 def reinitialize(model: keras.Layer, initializer: Any = None, seed: Seed = None) -> Changes:
@@ -58,7 +53,7 @@ def reinitialize(model: keras.Layer, initializer: Any = None, seed: Seed = None)
         if kernel.is_frozen:
             law, note = None, "frozen"
         elif kernel.variables[0].name == "recurrent_kernel":
-            law, note = _orthogonal, "orthogonal"
+            law, note = draw_orthogonal, "orthogonal"
         else:
             law, note = choose(kernel) if choose else _given(kernel, initializer)
         if law is None:
@@ -80,7 +75,7 @@ def reinitialize(model: keras.Layer, initializer: Any = None, seed: Seed = None)
 
 
 def _given(kernel: Kernel, initializer: Any) -> tuple[Any, str]:
-    if isinstance(initializer, _UNITARY) and not kernel.is_complex:
+    if isinstance(initializer, UNITARY) and not kernel.is_complex:
         return None, "a real kernel cannot be complex unitary"
     if isinstance(initializer, ComplexDeltaUnitary) and len(kernel.geometry.block) < 3:
         return None, "not a convolution, so it cannot be delta-unitary"
@@ -120,53 +115,15 @@ def _identity(activation: Any) -> Any:
     return type(activation), repr(activation.get_config() | {"name": None}), *weights
 
 
-def _orthogonal(key: Key, kernel: Kernel, dtype: str) -> np.ndarray:
-    *rows, columns = kernel.geometry.shape
-    matrix = haar_matrix(key, math.prod(rows), columns, np.dtype(dtype))
-    return matrix.reshape(1, *rows, columns)
-
-
 def _new_values(plan: dict[Kernel, Any], key: Key) -> Iterator[tuple[keras.Variable, Any]]:
     update = progress(len(plan))
     for index, (kernel, law) in enumerate(plan.items(), 1):
         dtype = "float64" if kernel.variables[0].dtype == "float64" else "float32"
-        if law is _orthogonal:
-            parts = _orthogonal((*key, index), kernel, dtype)
+        if law is draw_orthogonal:
+            parts = draw_orthogonal((*key, index), kernel, dtype)
         else:
-            parts = _draw((*key, index), kernel, dtype, law)
+            parts = draw((*key, index), kernel, dtype, law)
         if not np.isfinite(parts).all():
             raise ValueError(f"The initializer gave NaN or infinite values for {kernel.name!r}.")
         yield from zip(kernel.variables, kernel.pack(parts), strict=True)
         update(index)
-
-
-def _draw(key: Key, kernel: Kernel, dtype: str, initializer: Any) -> np.ndarray:
-    """Return the kernel's parts. The initializer sees only ordinary kernels."""
-    geometry = kernel.geometry
-    shape, draws = geometry.block, geometry.blocks
-    scales_variance = isinstance(initializer, keras.initializers.VarianceScaling)
-    if scales_variance and not isinstance(initializer, _UNITARY):
-        shape, draws = (draws, *shape), 1  # independent weights: all blocks at once
-    drawn = [
-        _draw_once((*key, n), shape, dtype, initializer, kernel.is_complex) for n in range(draws)
-    ]
-    blocks = drawn[0] if draws == 1 else np.stack(drawn, axis=1)
-    if scales_variance and (mode := MODES.get(getattr(initializer, "mode", ""))):
-        blocks *= math.sqrt(mode(*compute_fans(shape)) / mode(*geometry.fans))
-    return geometry.assemble(blocks.reshape(-1, geometry.blocks, *geometry.block))
-
-
-def _draw_once(key: Key, shape: Any, dtype: str, initializer: Any, is_complex: bool) -> np.ndarray:
-    if isinstance(initializer, ComplexInitializer):
-        ours = initializer.replace(
-            seed=integer_seed(key), storage="real", input_axes=None, output_axes=None
-        )
-        drawn = ours.stacked(shape, dtype) if is_complex else ours(shape, dtype)
-        return keras.ops.convert_to_numpy(drawn).reshape(-1, *shape)
-    if isinstance(initializer, keras.initializers.VarianceScaling):
-        initializer = copy.copy(initializer)
-        initializer.input_axes = initializer.output_axes = None
-    parts = (
-        reseeded(initializer, (*key, part))(shape, dtype=dtype) for part in range(1 + is_complex)
-    )
-    return np.stack([keras.ops.convert_to_numpy(part) for part in parts])

@@ -42,16 +42,15 @@ def _independent_parts(fill_part: RealLaw) -> Law:
 def _uniform_phase(fill_modulus: RealLaw) -> Law:
     def fill(key: Key, rms: float, parts: Parts) -> None:
         rng = generator(key)
-        # The last part that is wanted holds the phase until it is overwritten.
-        phase = parts[0] if parts[1] is None else parts[1]
-        assert phase is not None
+        # The parts hold the modulus and the phase first, to spare scratch memory.
+        wanted = next(part for part in parts if part is not None)
+        modulus, phase = (np.empty_like(wanted) if part is None else part for part in parts)
         _fill_between(rng, math.pi, phase)
-        modulus = np.empty_like(phase)
         fill_modulus(rng, rms, modulus)
-        for part, project in zip(parts, (np.cos, np.sin), strict=True):
-            if part is not None:
-                project(phase, out=part)
-                part *= modulus
+        cos = 1 if parts[0] is None else np.cos(phase)
+        if parts[1] is not None:
+            np.multiply(modulus, np.sin(phase, out=phase), out=phase)
+        modulus *= cos
 
     return Law(fill, parts_are_independent=False)
 
