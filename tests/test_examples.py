@@ -82,7 +82,7 @@ def test_deep_kspace():
 
 
 def test_amplifier():
-    linear, network = run(amplifier, epochs=3).values()
+    linear, network = run(amplifier, epochs=10).values()
     assert network < linear - 10
 
 
