@@ -73,15 +73,18 @@ class ComplexConv(ComplexLinear):
         padding = self.padding
         if padding == "causal":
             past = (self.dilation_rate[0] * (self.kernel_size[0] - 1), 0)
-            widths = [(0, 0), past, past]
-            widths[self.axis] = (0, 0)
-            inputs, padding = keras.ops.pad(inputs, widths), "valid"
+            inputs, padding = keras.ops.pad(inputs, [(0, 0), past, (0, 0)]), "valid"
         return keras.ops.conv(
-            inputs, kernel, self.strides, padding, self.data_format, self.dilation_rate
+            inputs, kernel, self.strides, padding, "channels_last", self.dilation_rate
         )
 
     def _product(self, inputs: Tensor) -> Tensor:
-        return by_block_kernel(self._convolve, inputs, self.kernel.value)
+        if self.data_format == "channels_last":
+            return by_block_kernel(self._convolve, inputs, self.kernel.value)
+        # On a CPU, TensorFlow convolves only with the channels last.
+        inputs = keras.ops.transpose(inputs, (0, *range(2, self.rank + 2), 1))
+        outputs = by_block_kernel(self._convolve, inputs, self.kernel.value)
+        return keras.ops.transpose(outputs, (0, self.rank + 1, *range(1, self.rank + 1)))
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         shape = list(resized(input_shape, self.axis, 2 * self.filters))
