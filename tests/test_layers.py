@@ -53,7 +53,7 @@ def correlate(z, kernel, strides, padding, dilation):
         total = max(span - ((length - 1) % strides + 1), 0)
         options = {"valid": (0, 0), "causal": (span - 1, 0), "same": (total // 2, -(-total // 2))}
         widths.append(options[padding])
-    padded = np.pad(z, [(0, 0), *widths, (0, 0)])
+    padded = np.pad(z.astype(complex), [(0, 0), *widths, (0, 0)])
     outputs = [
         signal.correlate(padded, w[None].conj(), "valid") for w in np.moveaxis(dilated, -1, 0)
     ]
