@@ -94,9 +94,7 @@ def _solve(kernel: Kernel, run: Callable[[], Tensor]) -> tuple[float | str, Tens
             variable.assign(original * factor)
         return run()
 
-    def mean_product(u: np.ndarray, v: np.ndarray) -> float:
-        return (1 + kernel.is_complex) * hooks.total_product(u, v) / u.size
-
+    mean_product = functools.partial(hooks.mean_product, kernel)
     product = hooks.on_host(run())
     if not np.isfinite(product).all():
         raise ValueError(

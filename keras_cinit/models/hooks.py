@@ -98,3 +98,9 @@ def on_host(tensor: Tensor) -> np.ndarray:
 def total_product(u: np.ndarray, v: np.ndarray) -> float:
     # Not `vdot`: BLAS's threads would fight the backend's.
     return float(np.einsum("i,i", u.ravel(), v.ravel()))
+
+
+def mean_product(kernel: Kernel | None, u: np.ndarray, v: np.ndarray) -> float:
+    """The mean over a layer's units, two numbers each if complex. With u = v, the power."""
+    parts = 2 if kernel and kernel.is_complex else 1
+    return parts * total_product(u, v) / u.size

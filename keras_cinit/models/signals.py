@@ -11,6 +11,7 @@ from keras import ops, tree
 
 from keras_cinit import activations, backend
 from keras_cinit.backend import Tensor
+from keras_cinit.layers.base import is_complex
 from keras_cinit.models import hooks
 from keras_cinit.models.kernels import Inventory, Kernel, is_normalization
 
@@ -30,19 +31,16 @@ class Signal:
     gradient_energies: tuple[float, float] = (0.0, 0.0)
 
     def record_value(self, tensor: Tensor) -> None:
-        self.power = self._power(hooks.on_host(tensor))
+        values = hooks.on_host(tensor)
+        self.power = hooks.mean_product(self.kernel, values, values)
 
     def record_gradient(self, channels_first: bool, tensor: Tensor) -> None:
         values = np.atleast_2d(hooks.on_host(tensor))
-        self.gradient_power = self._power(values)
+        self.gradient_power = hooks.mean_product(self.kernel, values, values)
         positions = np.arange(1, values.ndim - 1) + channels_first
         pooled = values.sum(axis=tuple(positions))
         total, coherent = (hooks.total_product(v, v) / len(v) for v in (values, pooled))
         self.gradient_energies = total, coherent
-
-    def _power(self, values: np.ndarray) -> float:
-        parts = 2 if self.kernel and self.kernel.is_complex else 1
-        return parts * hooks.total_product(values, values) / values.size
 
 
 def probe(model: keras.Layer, inventory: Inventory, batch: Any) -> list[Signal]:
@@ -82,10 +80,8 @@ class _Probe:
             if not ops.is_tensor(output):
                 continue
             _, logits = self.logits.get(id(output), (output, output))
-            dtype = keras.backend.standardize_dtype(logits.dtype)
-            is_complex = "complex" in dtype
-            if is_complex or "float" in dtype:
-                for part in (ops.real(logits), ops.imag(logits)) if is_complex else (logits,):
+            for part in (ops.real(logits), ops.imag(logits)) if is_complex(logits) else (logits,):
+                if keras.backend.is_float_dtype(part.dtype):
                     direction = rng.standard_normal(tuple(part.shape), np.float32)
                     total = total + ops.sum(ops.multiply(ops.cast(part, "float32"), direction))
         return total
