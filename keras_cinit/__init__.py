@@ -16,6 +16,7 @@ from keras_cinit.models.changes import Changes
 from keras_cinit.models.findings import Finding
 from keras_cinit.models.reinitialize import reinitialize
 from keras_cinit.models.report import Report
+from keras_cinit.specs import KernelSpec, LayerSpec
 
 __all__ = [
     "Changes",
@@ -24,6 +25,8 @@ __all__ = [
     "ComplexUnitary",
     "ComplexVarianceScaling",
     "Finding",
+    "KernelSpec",
+    "LayerSpec",
     "Report",
     "ScaledNormalFanIn",
     "ScaledUniformFanIn",

@@ -1,0 +1,85 @@
+"""How a layer describes itself to the model tools."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import keras
+
+Role = Literal["linear", "activation", "normalization", "passthrough", "opaque"]
+KernelUse = Literal["product", "table", "recurrence"]
+Packing = Literal["stacked", "stacked_last", "concatenated"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class KernelSpec:
+    """One kernel of a layer: which weights hold it, and what its axes mean.
+
+    Args:
+        weight: One of the layer's variables, or a pair of them that hold the real and
+            the imaginary part.
+        storage: How one variable packs both parts of a complex kernel: ``"stacked"``,
+            ``"stacked_last"`` or ``"concatenated"``. With ``None`` it is a real kernel.
+        input_axes: The axes that the layer sums over. As for the initializers, axes
+            index the kernel, never the axis that packs its parts. By default the kernel
+            is ``(*window, inputs, outputs)``.
+        output_axes: The axes of the layer's outputs. Give both lists or neither. An axis
+            that is in both is a window; one that is in neither holds separate kernels.
+        use: ``"product"`` if it multiplies the input, ``"table"`` if rows are looked up
+            in it, or ``"recurrence"`` if it multiplies the layer's own state.
+        groups: Into how many separate kernels the last axis is cut, as in a grouped
+            convolution or the gates of a recurrent cell.
+        strides: A convolution's strides.
+        transposed: Whether the strides spread the input out, as a transposed convolution
+            does. Each output then meets only a share of the window.
+        bias: The variable that is added to this kernel's product, if any.
+        initializer: The initializer as the layer's user gave it, if the layer adapts it
+            before it passes it to ``add_weight``.
+
+    >>> layer = keras.Layer()
+    >>> per_mode = layer.add_weight(shape=(2, 16, 32, 32), initializer="zeros")
+    >>> spec = KernelSpec(per_mode, storage="stacked", input_axes=[1], output_axes=[2])
+    """
+
+    weight: keras.Variable | Sequence[keras.Variable]
+    storage: Packing | None = None
+    input_axes: Sequence[int] | None = None
+    output_axes: Sequence[int] | None = None
+    _: dataclasses.KW_ONLY
+    use: KernelUse = "product"
+    groups: int = 1
+    strides: Sequence[int] = ()
+    transposed: bool = False
+    bias: keras.Variable | None = None
+    initializer: Any = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LayerSpec:
+    """What a layer is. A built layer returns one from its ``layer_spec()`` method.
+
+    Args:
+        role: One of
+
+            - ``"linear"``: its output is proportional to each of its kernels, but for a
+              bias and for the function in its ``activation`` attribute, if it has one;
+            - ``"activation"``: a function of each unit on its own;
+            - ``"normalization"``: its output's power does not depend on its input's;
+            - ``"passthrough"``: it moves, drops or averages values;
+            - ``"opaque"``: anything else. The tools measure it, and do not repair it.
+        kernels: A :class:`KernelSpec` for each kernel, in the order of their use.
+        axis: The axis of its output's features: 1 for channels first.
+
+    >>> class Projection(keras.Layer):
+    ...     def build(self, input_shape):
+    ...         self.w = self.add_weight(shape=(input_shape[-1], 4))
+    ...     def call(self, x):
+    ...         return x @ self.w
+    ...     def layer_spec(self):
+    ...         return LayerSpec("linear", [KernelSpec(self.w)])
+    """
+
+    role: Role
+    kernels: Sequence[KernelSpec] = ()
+    _: dataclasses.KW_ONLY
+    axis: int = -1
