@@ -14,6 +14,7 @@ from keras_cinit.initializers.base import ComplexInitializer
 from keras_cinit.initializers.seeds import reseeded
 from keras_cinit.initializers.variance_scaling import ComplexRayleigh
 from keras_cinit.layers.base import InterleavedLayer
+from keras_cinit.specs import KernelSpec, LayerSpec
 
 _NORM_CONSTRAINTS = (constraints.MaxNorm, constraints.MinMaxNorm, constraints.UnitNorm)
 
@@ -106,6 +107,16 @@ class ComplexLinear(InterleavedLayer):
         if self.bias is not None:
             outputs = outputs + self._along_axis(self.bias, len(outputs.shape))
         return self.activation(outputs)
+
+    def layer_spec(self) -> LayerSpec:
+        kernel = KernelSpec(
+            self.kernel,
+            storage="stacked",
+            strides=getattr(self, "strides", ()),
+            bias=self.bias,
+            initializer=self.kernel_initializer,
+        )
+        return LayerSpec("linear", [kernel], axis=self.axis)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

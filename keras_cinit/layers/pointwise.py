@@ -1,6 +1,6 @@
 """Layers that treat each complex feature on its own."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 from keras import constraints, initializers, ops, regularizers
@@ -9,17 +9,23 @@ from keras_cinit import activations, backend, checks
 from keras_cinit.backend import Tensor
 from keras_cinit.interleaved import join_parts, split_parts
 from keras_cinit.layers.base import InterleavedLayer, is_complex, resized
+from keras_cinit.specs import LayerSpec, Role
 
 _PART_DTYPES = {"complex64": "float32", "complex128": "float64"}
 
 
 class _Pointwise(keras.Layer):
+    role: ClassVar[Role]
+
     def __init__(self, axis: int = -1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not checks.is_integer(axis):
             raise TypeError(f"`axis` must be an integer. Received: axis={axis!r}")
         self.axis = int(axis)
         self.supports_masking = True
+
+    def layer_spec(self) -> LayerSpec:
+        return LayerSpec(self.role, axis=self.axis)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"axis": self.axis}
@@ -38,6 +44,8 @@ class ModReLU(_Pointwise, InterleavedLayer):
         bias_constraint: As in the stock layers.
         axis: The interleaved axis: 1 for channels first.
     """
+
+    role = "activation"
 
     def __init__(
         self,
@@ -88,6 +96,8 @@ class Modulus(_Pointwise, InterleavedLayer):
         axis: The interleaved axis: 1 for channels first.
     """
 
+    role = "opaque"
+
     def call(self, inputs: Tensor) -> Tensor:
         inputs = self._as_float(inputs)
         self._features(inputs.shape)
@@ -108,6 +118,8 @@ class ToInterleaved(_Pointwise):
     >>> ToInterleaved()(keras.Input((128, 1), dtype="complex64")).shape
     (None, 128, 2)
     """
+
+    role = "passthrough"
 
     def __init__(self, axis: int = -1, dtype: Any = None, **kwargs: Any) -> None:
         # The dtype is complex so that a Sequential gives itself a complex `Input`.

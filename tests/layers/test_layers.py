@@ -272,3 +272,15 @@ def test_100_delta_unitary_convolutions_keep_the_power(rng):
 def test_refusals(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_layers_describe_themselves():
+    conv = layers.ComplexConv1D(2, 3, 2, data_format="channels_first")
+    conv.build((None, 4, 9))
+    spec = conv.layer_spec()
+    (kernel,) = spec.kernels
+    assert (spec.role, spec.axis, kernel.storage, kernel.strides) == ("linear", 1, "stacked", (2,))
+    assert kernel.weight is conv.kernel
+    assert kernel.bias is conv.bias
+    roles = [layer().layer_spec().role for layer in (ModReLU, Modulus, layers.ToInterleaved)]
+    assert roles == ["activation", "opaque", "passthrough"]
