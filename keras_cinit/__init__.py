@@ -1,6 +1,6 @@
 """Correct weight initializers for complex-valued networks in Keras 3."""
 
-from keras_cinit import layers
+from keras_cinit import initializers, layers
 from keras_cinit.fans import compute_fans
 from keras_cinit.gains import activation_gain
 from keras_cinit.initializers.unitary import ComplexDeltaUnitary, ComplexUnitary
@@ -34,6 +34,7 @@ __all__ = [
     "audit",
     "calibrate",
     "compute_fans",
+    "initializers",
     "layers",
     "reinitialize",
 ]

@@ -1,9 +1,8 @@
-"""The call that all initializers share: shape, storage, fans, sampler, tensor."""
+"""What all initializers share: the seed, the storage, and the way from a shape to a tensor."""
 
 import contextlib
-import math
-from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Self, TypeAlias
 
 import keras
 import numpy as np
@@ -11,10 +10,12 @@ import numpy as np
 from keras_cinit import backend, checks
 from keras_cinit.backend import Tensor
 from keras_cinit.checks import Shape
-from keras_cinit.fans import Axes, Fans, check_axes, compute_fans
 from keras_cinit.initializers.seeds import Seed, as_handle
 from keras_cinit.sampling.streams import Key, Stream
-from keras_cinit.storage import STORAGES, Parts, kernel_shape, parts_of
+from keras_cinit.storage import STORAGES, Parts, StorageName
+
+#: Fills the parts that it is given with the kernel that the key names.
+Sampler: TypeAlias = Callable[[Key, Parts], None]
 
 # dtype: its least and its greatest positive number
 _REAL_RANGES = {
@@ -23,44 +24,38 @@ _REAL_RANGES = {
     "float32": (1.2e-38, 3.4e38),
     "float64": (2.3e-308, 1.7e308),
 }
-_RANGES = _REAL_RANGES | {
+RANGES = _REAL_RANGES | {
     "complex64": _REAL_RANGES["float32"],
     "complex128": _REAL_RANGES["float64"],
 }
 
 
-# Attention layers tell their true axes only to subclasses of `VarianceScaling`.
-# Its constructor refuses our laws and seeds, so it is never called.
-class ComplexInitializer(keras.initializers.VarianceScaling):
-    """The base of every initializer here. All take these keywords.
+class ComplexInitializer(keras.Initializer):
+    """The base of every initializer here.
+
+    Assigning to an argument's attribute, as in ``init.gain = 2``, checks the value as
+    the constructor does, and holds for later calls and copies.
 
     Args:
         seed: ``None``, an integer in [0, 2⁶⁴) or a ``keras.random.SeedGenerator``.
             Seeded or not, an instance never repeats a draw.
         storage: What a real variable holds: ``"part"``, ``"real"``, ``"imag"``,
             ``"stacked"``, ``"stacked_last"`` or ``"concatenated"``.
-        input_axes: The kernel's axes whose sizes multiply to the fan-in.
-        output_axes: Likewise for the fan-out. Give both or neither.
     """
 
-    # The constructor's other arguments, which are also attributes and config keys.
+    # The constructor's arguments before `seed`, which are also attributes and config keys.
     _arguments: ClassVar[tuple[str, ...]]
-    _storage_is_optional: ClassVar[bool] = False
+    # Set where one part alone is of no use. `storage` may then be None, and a call with
+    # a real dtype is refused with this advice.
+    _advice_for_a_real_call: ClassVar[str | None] = None
 
-    def __init__(
-        self, seed: Seed, storage: str | None, input_axes: Axes, output_axes: Axes
-    ) -> None:
-        if storage is not None or not self._storage_is_optional:
-            storage = checks.choice("storage", storage, STORAGES)
-        self.storage = storage
-        self.input_axes, self.output_axes = check_axes(input_axes, output_axes)
+    def __init__(self, seed: Seed, storage: StorageName | None) -> None:
+        may_be_none = storage is None and self._advice_for_a_real_call is not None
+        self.storage = None if may_be_none else checks.choice("storage", storage, STORAGES)
         self.seed = as_handle(seed)
 
-    def _rms(self, shape: Shape, fans: Fans) -> float:
-        """Return √E|w|² for this kernel, or refuse its shape."""
-        raise NotImplementedError
-
-    def _fill(self, key: Key, shape: Shape, rms: float, parts: Parts) -> None:
+    def _sampler(self, shape: Shape, dtype: str) -> Sampler:
+        """Return what fills a kernel of this shape and dtype, or refuse them."""
         raise NotImplementedError
 
     def __call__(self, shape: Iterable[int], dtype: Any = None, layout: Any = None) -> Tensor:
@@ -70,14 +65,14 @@ class ComplexInitializer(keras.initializers.VarianceScaling):
         ``storage`` says. Keras passes ``layout`` to shard the result.
         """
         stream = self.seed.side if backend.in_stateless_scope() else self.seed.main
-        dtype = _check_dtype(dtype, _RANGES)
+        dtype = _check_dtype(dtype, RANGES)
         storage = self.storage if dtype in _REAL_RANGES else "complex"
         if storage is None:
             raise ValueError(
-                f"One part of a {type(self).__name__} kernel is not unitary, so say "
-                "what the real variable holds: use `parts()` for a pair of layers, or "
-                f"set `storage` to one of {list(STORAGES)}. For a real layer, use "
-                f"keras.initializers.Orthogonal. Received: storage=None, dtype={dtype}"
+                f"A real variable holds only part of what {type(self).__name__} draws, so "
+                "say which: use `parts()` for a pair of variables, or set `storage` to one "
+                f"of {list(STORAGES)}. {self._advice_for_a_real_call} "
+                f"Received: storage=None, dtype={dtype}"
             )
         array = self._draw(stream, checks.shape(shape), dtype, storage)
         return backend.adopt(array, layout)
@@ -85,11 +80,11 @@ class ComplexInitializer(keras.initializers.VarianceScaling):
     def pair(self, kernel_shape: Iterable[int], dtype: Any = None) -> tuple[Tensor, Tensor]:
         """Return a new kernel as ``(real, imag)``, whatever ``storage`` is."""
         shape, dtype = checks.shape(kernel_shape), _check_dtype(dtype, _REAL_RANGES)
-        rms = self._checked_rms(shape, dtype)
+        sample = self._sampler(shape, dtype)
         real, imag = backend.allocate(shape, dtype), backend.allocate(shape, dtype)
         with self.seed.main.draw() as (key, _):
             if real.size:
-                self._fill(key, shape, rms, (real, imag))
+                sample(key, (real, imag))
         return backend.adopt(real), backend.adopt(imag)
 
     def stacked(self, kernel_shape: Iterable[int], dtype: Any = None) -> Tensor:
@@ -111,28 +106,27 @@ class ComplexInitializer(keras.initializers.VarianceScaling):
         return self.from_config({**self.get_config(), "seed": self.seed, **changes})
 
     def _draw(self, stream: Stream, shape: Shape, dtype: str, storage: str) -> np.ndarray:
-        kernel = kernel_shape(storage, shape)
-        rms = self._checked_rms(kernel, dtype)
+        is_complex = storage == "complex"
+        kernel = shape if is_complex else STORAGES[storage].kernel_shape(shape)
+        sample = self._sampler(kernel, dtype)
         array = backend.allocate(shape, dtype)
         with stream.draw(kernel if storage == "part" else None) as (key, second):
-            if array.size:
-                self._fill(key, kernel, rms, parts_of(array, "imag" if second else storage))
+            if array.size and is_complex:
+                sample(key, (array.real, array.imag))
+            elif array.size:
+                sample(key, STORAGES["imag" if second else storage].parts(array))
         return array
 
-    def _checked_rms(self, shape: Shape, dtype: str) -> float:
-        rms = self._rms(shape, compute_fans(shape, self.input_axes, self.output_axes))
-        least, greatest = _RANGES[dtype]
-        if math.prod(shape) and not least < rms < greatest / 8:  # room for the tail
-            raise ValueError(
-                f"{self!r} gives weights of about {rms:.3g} for shape {shape}, which "
-                f"{dtype} cannot hold. Use a gain or scale nearer to 1, or a wider dtype."
-            )
-        return rms
-
     def get_config(self) -> dict[str, Any]:
-        names = (*self._arguments, "storage", "input_axes", "output_axes")
-        config = {name: getattr(self, name) for name in names}
-        return config | {"seed": keras.saving.serialize_keras_object(self.seed.given)}
+        config = {name: getattr(self, name) for name in (*self._arguments, "storage")}
+        return config | {"seed": self.seed.serialize()}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__ and name in self.get_config():
+            # Through the constructor, which checks it and updates what follows from it.
+            self.__dict__.update(self.replace(**{name: value}).__dict__)
+        else:
+            super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles and copies go through the config, so all copies behave alike.

@@ -26,13 +26,31 @@ class SeedHandle:
     """
 
     def __init__(self, seed: Any) -> None:
+        # How many initializers the same generator had seeded before this one.
+        self._earlier_uses = 0
         if isinstance(seed, dict) and seed.get("class_name") == "SeedGenerator":
+            earlier = seed.get("earlier_uses", 0)
             seed = keras.random.SeedGenerator.from_config(seed["config"])
+            _uses[seed] = itertools.count(earlier)
         self.given = int(seed) if checks.is_integer(seed) else seed
-        root = _root_key(self.given)
+        if isinstance(seed, keras.random.SeedGenerator):
+            self._earlier_uses = next(_uses.setdefault(seed, itertools.count()))
+            start = seed.get_config()["seed"]
+            root = _root_key(None if start is None else int(start) % 2**64)
+            root = (*root, "generator", self._earlier_uses)
+        else:
+            root = _root_key(self.given)
         self.main = Stream((*root, "main"))
         # Keras's placeholders draw from here, so that they leave the weights alone.
         self.side = Stream((*root, "side"))
+
+    def serialize(self) -> Any:
+        """Return the config's ``seed``, from which a copy repeats this handle's draws."""
+        if not isinstance(self.given, keras.random.SeedGenerator):
+            return self.given
+        return keras.saving.serialize_keras_object(self.given) | {
+            "earlier_uses": self._earlier_uses
+        }
 
     def __repr__(self) -> str:
         return f"SeedHandle({self.given!r})"
@@ -48,10 +66,6 @@ def as_handle(seed: Seed) -> SeedHandle:
 def _root_key(seed: Any) -> Key:
     if seed is None:
         return (random.getrandbits(64),)  # which `keras.utils.set_random_seed` seeds
-    if isinstance(seed, keras.random.SeedGenerator):
-        start = seed.get_config()["seed"]
-        root = _root_key(None if start is None else int(start) % 2**64)
-        return (*root, "generator", next(_uses.setdefault(seed, itertools.count())))
     if checks.is_integer(seed) and 0 <= seed < 2**64:
         return (seed,)
     error = ValueError if checks.is_integer(seed) else TypeError

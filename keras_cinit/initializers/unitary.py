@@ -8,15 +8,17 @@ import numpy as np
 from keras_cinit import checks
 from keras_cinit.checks import Shape
 from keras_cinit.fans import CRITERIA, Axes, Fans, resolve_axes, scaled_power
-from keras_cinit.initializers.base import ComplexInitializer
+from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.initializers.seeds import Seed
 from keras_cinit.sampling.streams import Key
 from keras_cinit.sampling.unitary import haar_matrix
-from keras_cinit.storage import Parts
+from keras_cinit.storage import Parts, StorageName
+
+_NOT_UNITARY = "One part alone is not unitary: for a real layer, use keras.initializers.Orthogonal."
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
-class ComplexUnitary(ComplexInitializer):
+class ComplexUnitary(FanScaledInitializer):
     """A Haar-distributed kernel whose singular values are all ``gain``.
 
     The matrix's rows are the input axes: by default, all but the last. One part of it
@@ -29,8 +31,9 @@ class ComplexUnitary(ComplexInitializer):
     >>> real_init, imag_init = ComplexUnitary().parts()
     """
 
+    mode: str | None
     _arguments = ("criterion", "gain")
-    _storage_is_optional = True
+    _advice_for_a_real_call = _NOT_UNITARY
 
     def __init__(
         self,
@@ -38,14 +41,14 @@ class ComplexUnitary(ComplexInitializer):
         gain: float = 1.0,
         *,
         seed: Seed = None,
-        storage: str | None = None,
+        storage: StorageName | None = None,
         input_axes: Axes = None,
         output_axes: Axes = None,
     ) -> None:
-        self.criterion = self.mode = None
         if criterion is not None:
-            self.criterion = checks.choice("criterion", criterion, CRITERIA)
-            self.scale, self.mode = CRITERIA[self.criterion]
+            criterion = checks.choice("criterion", criterion, CRITERIA)
+        self.criterion = criterion
+        self.scale, self.mode = CRITERIA[criterion] if criterion else (1.0, None)
         self.gain = checks.gain(gain)
         super().__init__(seed, storage, input_axes, output_axes)
 
@@ -65,12 +68,12 @@ class ComplexUnitary(ComplexInitializer):
         rows = fans[0] or 1
         return self.gain / math.sqrt(max(rows, math.prod(shape) / rows))
 
-    def _fill(self, key: Key, shape: Shape, rms: float, parts: Parts) -> None:
+    def _fill(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
         _fill_unitary(key, self._row_axes(shape), rms, parts)
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
-class ComplexDeltaUnitary(ComplexInitializer):
+class ComplexDeltaUnitary(FanScaledInitializer):
     """A convolution kernel that is zero but for one unitary tap (Xiao et al. 2018).
 
     The tap lies at ``(size - 1) // 2`` along each of the 1 to 3 spatial axes. As with
@@ -83,14 +86,14 @@ class ComplexDeltaUnitary(ComplexInitializer):
     """
 
     _arguments = ("gain",)
-    _storage_is_optional = True
+    _advice_for_a_real_call = _NOT_UNITARY
 
     def __init__(
         self,
         gain: float = 1.0,
         *,
         seed: Seed = None,
-        storage: str | None = None,
+        storage: StorageName | None = None,
         input_axes: Axes = None,
         output_axes: Axes = None,
     ) -> None:
@@ -105,7 +108,7 @@ class ComplexDeltaUnitary(ComplexInitializer):
             )
         return self.gain / math.sqrt(max(*shape[-2:], 1))  # within the tap
 
-    def _fill(self, key: Key, shape: Shape, rms: float, parts: Parts) -> None:
+    def _fill(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
         centre = tuple((size - 1) // 2 for size in shape[:-2])
         for part in parts:
             if part is not None:

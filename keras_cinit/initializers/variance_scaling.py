@@ -8,16 +8,16 @@ import keras
 from keras_cinit import checks
 from keras_cinit.checks import Shape
 from keras_cinit.fans import CRITERIA, MODES, Axes, Fans, scaled_power
-from keras_cinit.initializers.base import ComplexInitializer
+from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.initializers.seeds import Seed
 from keras_cinit.sampling.chunks import fill
 from keras_cinit.sampling.laws import LAWS
 from keras_cinit.sampling.streams import Key
-from keras_cinit.storage import Parts
+from keras_cinit.storage import Parts, StorageName
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
-class ComplexVarianceScaling(ComplexInitializer):
+class ComplexVarianceScaling(FanScaledInitializer):
     """Independent, centred complex weights with E|w|² = scale / n exactly.
 
     Args:
@@ -40,7 +40,7 @@ class ComplexVarianceScaling(ComplexInitializer):
         distribution: str = "rayleigh",
         *,
         seed: Seed = None,
-        storage: str = "part",
+        storage: StorageName = "part",
         input_axes: Axes = None,
         output_axes: Axes = None,
     ) -> None:
@@ -52,7 +52,7 @@ class ComplexVarianceScaling(ComplexInitializer):
     def _rms(self, shape: Shape, fans: Fans) -> float:
         return math.sqrt(scaled_power(self.scale, self.mode, fans))
 
-    def _fill(self, key: Key, shape: Shape, rms: float, parts: Parts) -> None:
+    def _fill(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
         fill(LAWS[self.distribution], key, rms, parts)
 
 
@@ -78,7 +78,7 @@ class ComplexRayleigh(ComplexVarianceScaling):
         gain: float = 1.0,
         *,
         seed: Seed = None,
-        storage: str = "part",
+        storage: StorageName = "part",
         input_axes: Axes = None,
         output_axes: Axes = None,
     ) -> None:
@@ -95,31 +95,34 @@ class ComplexRayleigh(ComplexVarianceScaling):
         )
 
 
-class _RealFanIn(ComplexVarianceScaling):
+class _RealFanIn(FanScaledInitializer):
     """A real law for each part, with a variance of ``_variance`` · gain² / fan_in."""
 
     _arguments = ("gain",)
     _variance: float
     _distribution: str
+    _complex_distribution: str
 
     def __init__(
         self,
         gain: float = 1.0,
         *,
         seed: Seed = None,
-        storage: str = "part",
+        storage: StorageName = "part",
         input_axes: Axes = None,
         output_axes: Axes = None,
     ) -> None:
         self.gain = checks.gain(gain)
-        super().__init__(
-            2 * self._variance * self.gain**2,
-            distribution=self._distribution,
-            seed=seed,
-            storage=storage,
-            input_axes=input_axes,
-            output_axes=output_axes,
-        )
+        # These describe one part, in the terms of Keras's `VarianceScaling`.
+        self.scale, self.mode = self._variance * self.gain**2, "fan_in"
+        self.distribution = self._distribution
+        super().__init__(seed, storage, input_axes, output_axes)
+
+    def _rms(self, shape: Shape, fans: Fans) -> float:
+        return math.sqrt(scaled_power(2 * self.scale, self.mode, fans))
+
+    def _fill(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
+        fill(LAWS[self._complex_distribution], key, rms, parts)
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
@@ -131,7 +134,7 @@ class ScaledUniformFanIn(_RealFanIn):
     >>> layer = keras.layers.Dense(50, kernel_initializer=ScaledUniformFanIn())
     """
 
-    _variance, _distribution = 1 / 3, "uniform_square"
+    _variance, _distribution, _complex_distribution = 1 / 3, "uniform", "uniform_square"
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
@@ -141,4 +144,4 @@ class ScaledNormalFanIn(_RealFanIn):
     >>> layer = keras.layers.Dense(50, kernel_initializer=ScaledNormalFanIn(2**0.5))
     """
 
-    _variance, _distribution = 1.0, "rayleigh"
+    _variance, _distribution, _complex_distribution = 1.0, "untruncated_normal", "rayleigh"

@@ -12,7 +12,7 @@ from keras_cinit import backend
 from keras_cinit.initializers.base import ComplexInitializer
 from keras_cinit.layers.linear import ComplexLinear
 from keras_cinit.models.geometry import Geometry, geometry_of
-from keras_cinit.storage import kernel_shape, parts_of
+from keras_cinit.storage import STORAGES
 
 Path = tuple[keras.Layer, ...]
 
@@ -91,7 +91,7 @@ class Kernel:
     def read(self) -> list[np.ndarray]:
         """Return the real and imaginary part, or the one part of a real kernel."""
         arrays = [keras.ops.convert_to_numpy(variable) for variable in self.variables]
-        views = (view for array in arrays for view in parts_of(array, self.storage))
+        views = (view for array in arrays for view in _storage(self.storage).parts(array))
         return [view for view in views if view is not None]
 
     def pack(self, parts: np.ndarray) -> list[np.ndarray]:
@@ -209,7 +209,7 @@ def _kernels_of(name: str, path: Path) -> list[Kernel]:
             (host,),
             tuple(weights[weight] for weight in group),
             storage,
-            geometry_of(layer, group[0], kernel_shape(storage, tuple(weights[group[0]].shape))),
+            geometry_of(layer, group[0], _storage(storage).kernel_shape(weights[group[0]].shape)),
             is_last=group is groups[-1],
         )
         for group in groups
@@ -238,3 +238,7 @@ def _join_halves(kernels: list[Kernel]) -> list[Kernel]:
                 storage="paired",
             )
     return list(joined.values())
+
+
+def _storage(name: str) -> Any:
+    return STORAGES["real" if name == "paired" else name]

@@ -1,9 +1,12 @@
 import keras
 import numpy as np
 import pytest
+from helpers import array
 from hypothesis import given
 from hypothesis import strategies as st
 from keras.src.initializers.random_initializers import compute_fans as keras_fans
+from numpy.testing import assert_allclose
+from scipy import stats
 
 import keras_cinit as kc
 
@@ -92,3 +95,26 @@ def test_small_shapes(shape):
     assert tuple(initializer(shape).shape) == tuple(shape)
     assert tuple(initializer.stacked(shape).shape) == (2, *shape)
     assert keras.ops.convert_to_numpy(initializer(shape, "complex64")).imag.all()
+
+
+@pytest.mark.parametrize(
+    "cls", [kc.ComplexRayleigh, kc.ScaledUniformFanIn, kc.ScaledNormalFanIn, kc.ComplexUnitary]
+)
+def test_an_assigned_argument_holds_for_the_instance_and_its_copies(cls):
+    initializer = cls(seed=1)
+    initializer.gain = 10
+    with pytest.raises(ValueError, match="gain=-1"):
+        initializer.gain = -1
+    with pytest.raises(AttributeError, match="follows from its arguments.*'gain'"):
+        initializer.scale = 5
+    expected = 10 * array(cls(seed=1).stacked((4, 4)))
+    assert_allclose(array(initializer.clone().stacked((4, 4))), expected, rtol=1e-6)
+    assert_allclose(array(initializer.stacked((4, 4))), expected, rtol=1e-6)
+
+
+def test_the_real_distributions_describe_themselves_as_keras_would():
+    for ours in (kc.ScaledUniformFanIn(3), kc.ScaledNormalFanIn(3)):
+        assert not isinstance(ours, kc.ComplexVarianceScaling)
+        stock = keras.initializers.VarianceScaling(ours.scale, ours.mode, ours.distribution)
+        a, b = (array(initializer((100, 200))).ravel() for initializer in (ours, stock))
+        assert stats.ks_2samp(a, b).pvalue > 1e-4

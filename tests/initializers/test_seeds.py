@@ -1,3 +1,4 @@
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -114,3 +115,25 @@ def test_pair_gives_real_values_while_keras_traces_a_build():
 def test_clones_of_an_unseeded_model_differ():
     model = sequential((40,), keras.layers.Dense(50, kernel_initializer=kc.ComplexRayleigh()))
     assert_uncorrelated(model.get_weights()[0], keras.models.clone_model(model).get_weights()[0])
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+@pytest.mark.filterwarnings("ignore:.*HDF5")
+def test_copies_of_initializers_that_share_a_generator_replay_their_own_original(tmp_path, suffix):
+    generator = keras.random.SeedGenerator(3)
+    initializers = [kc.ComplexRayleigh(seed=generator) for _ in range(3)]
+    model = sequential((8,), *(keras.layers.Dense(8, kernel_initializer=i) for i in initializers))
+    kernels = model.get_weights()[::2]
+    assert len({kernel.tobytes() for kernel in kernels}) == 3
+    assert_array_equal([array(copy.deepcopy(i)((8, 8))) for i in initializers], kernels)
+    assert_array_equal(keras.models.clone_model(model).get_weights()[::2], kernels)
+    model.save(tmp_path / f"model.{suffix}")
+    loaded = keras.saving.load_model(tmp_path / f"model.{suffix}", compile=False)
+    assert_array_equal(keras.models.clone_model(loaded).get_weights()[::2], kernels)
+
+
+def test_a_generator_saved_without_its_count_of_uses_counts_as_unused():
+    config = kc.ComplexRayleigh(seed=keras.random.SeedGenerator(3)).get_config()
+    expected = array(kc.ComplexRayleigh.from_config(config)(SHAPE))
+    del config["seed"]["earlier_uses"]
+    assert_array_equal(array(kc.ComplexRayleigh.from_config(config)(SHAPE)), expected)

@@ -1,60 +1,19 @@
-"""The one file that knows a backend, or a private name of Keras."""
+"""Watching a model's backward pass."""
 
-import importlib
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import keras
-import numpy as np
-from keras.src.backend.common.stateless_scope import in_stateless_scope
-from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
-from keras_cinit.checks import Shape, choice
+from keras_cinit.backend.tensors import Tensor
+from keras_cinit.checks import choice
 
-__all__ = ["in_stateless_scope", "in_symbolic_scope"]
-
-Tensor = Any
 Observer = Callable[[Tensor], None]
-
-_ALIGNMENT = 64
-
-
-def allocate(shape: Shape, dtype: str) -> np.ndarray:
-    """Return an empty host array, aligned so that `adopt` need not copy it."""
-    size = math.prod(shape)
-    memory = np.empty(size + _ALIGNMENT, dtype)
-    skip = -memory.ctypes.data % _ALIGNMENT // memory.itemsize
-    return memory[skip : skip + size].reshape(shape)
-
-
-def sublayers(layer: keras.Layer) -> list[keras.Layer]:
-    return layer._flatten_layers(include_self=False, recursive=False)
-
-
-def own_weights(layer: keras.Layer) -> list[keras.Variable]:
-    """Return a layer's weights without those of its sublayers."""
-    return [*layer._trainable_variables, *layer._non_trainable_variables]
 
 
 class _TensorFlow:
-    arrays = "tensorflow"
     without_gradients = nullcontext
-
-    def eager(self) -> AbstractContextManager[Any]:
-        import tensorflow as tf
-
-        return tf.init_scope()
-
-    def adopt(self, array: np.ndarray, layout: Any) -> Tensor:
-        import tensorflow as tf
-
-        with self.eager():
-            if array.dtype == "bfloat16":  # which NumPy cannot export
-                return tf.bitcast(self.adopt(array.view(np.int16), layout), tf.bfloat16)
-            # `identity` moves the tensor to the current device.
-            return tf.identity(tf.experimental.dlpack.from_dlpack(array.__dlpack__()))
 
     def backpropagate(self, function: Callable[[Tensor], Tensor], at: Tensor) -> None:
         import tensorflow as tf
@@ -81,24 +40,7 @@ class _TensorFlow:
 
 
 class _Jax:
-    arrays = "jax.numpy"
     without_gradients = nullcontext
-
-    def eager(self) -> AbstractContextManager[Any]:
-        import jax
-
-        return jax.ensure_compile_time_eval()
-
-    def adopt(self, array: np.ndarray, layout: Any) -> Tensor:
-        import jax
-
-        with self.eager():
-            if layout is None:
-                return jax.numpy.asarray(array, array.dtype)
-            layout = getattr(layout, "backend_layout", layout)
-            if isinstance(layout.mesh, jax.sharding.AbstractMesh):
-                layout = jax.sharding.NamedSharding(jax.sharding.get_mesh(), layout.spec)
-            return jax.device_put(array, layout)
 
     def backpropagate(self, function: Callable[[Tensor], Tensor], at: Tensor) -> None:
         import jax
@@ -127,25 +69,6 @@ class _Jax:
 
 
 class _Torch:
-    arrays = "torch"
-
-    def eager(self) -> AbstractContextManager[Any]:
-        return keras.device("cpu")
-
-    def adopt(self, array: np.ndarray, layout: Any) -> Tensor:
-        import torch
-
-        if array.dtype == "bfloat16":  # which NumPy cannot export
-            tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        else:
-            tensor = torch.from_numpy(array)
-        # While Keras traces, its device is "meta", which holds no values.
-        if not in_symbolic_scope():
-            tensor = keras.ops.convert_to_tensor(tensor, tensor.dtype)
-        if layout is None:
-            return tensor
-        return keras.distribution.distribute_tensor(tensor, layout)
-
     def backpropagate(self, function: Callable[[Tensor], Tensor], at: Tensor) -> None:
         import torch
 
@@ -182,27 +105,9 @@ def _active() -> _TensorFlow | _Jax | _Torch:
     return _BACKENDS[choice("KERAS_BACKEND", name, _BACKENDS)]
 
 
-def arrays() -> Any:
-    """The backend's own ``stack`` and ``reshape``. Keras's are slower, and may round to 32 bits."""
-    return importlib.import_module(_active().arrays)
-
-
-def eager() -> AbstractContextManager[Any]:
-    """A scope in which operations give real values, even while Keras traces."""
-    return _active().eager()
-
-
 def without_gradients() -> AbstractContextManager[Any]:
     """A scope in which a forward pass keeps nothing for a backward one."""
     return _active().without_gradients()
-
-
-def adopt(array: np.ndarray, layout: Any = None) -> Tensor:
-    """Hand an array from `allocate` to the backend, laid out over devices if asked.
-
-    The tensor has real values even while Keras traces a ``build``.
-    """
-    return _active().adopt(array, layout)
 
 
 def backpropagate(function: Callable[[Tensor], Tensor]) -> None:

@@ -1,0 +1,63 @@
+"""The base of the initializers whose weights shrink as their layer widens."""
+
+import functools
+import math
+from typing import Any
+
+import keras
+
+from keras_cinit.checks import Shape
+from keras_cinit.fans import Axes, Fans, check_axes, compute_fans
+from keras_cinit.initializers.base import RANGES, ComplexInitializer, Sampler
+from keras_cinit.initializers.seeds import Seed
+from keras_cinit.sampling.streams import Key
+from keras_cinit.storage import Parts, StorageName
+
+
+# Attention layers tell their true axes only to subclasses of `VarianceScaling`.
+# Its constructor refuses our distributions and seeds, so it is never called.
+class FanScaledInitializer(ComplexInitializer, keras.initializers.VarianceScaling):
+    """The base of the initializers that scale a kernel by its numbers of inputs and outputs.
+
+    Args:
+        seed: As for :class:`ComplexInitializer`.
+        storage: Likewise.
+        input_axes: The kernel's axes whose sizes multiply to the fan-in.
+        output_axes: Likewise for the fan-out. Give both or neither.
+    """
+
+    def __init__(
+        self, seed: Seed, storage: StorageName | None, input_axes: Axes, output_axes: Axes
+    ) -> None:
+        self.input_axes, self.output_axes = check_axes(input_axes, output_axes)
+        super().__init__(seed, storage)
+
+    def _rms(self, shape: Shape, fans: Fans) -> float:
+        """Return √E|w|² for this kernel, or refuse its shape."""
+        raise NotImplementedError
+
+    def _fill(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
+        raise NotImplementedError
+
+    def _sampler(self, shape: Shape, dtype: str) -> Sampler:
+        rms = self._rms(shape, compute_fans(shape, self.input_axes, self.output_axes))
+        least, greatest = RANGES[dtype]
+        if math.prod(shape) and not least < rms < greatest / 8:  # room for the tail
+            raise ValueError(
+                f"{self!r} gives weights of about {rms:.3g} for shape {shape}, which "
+                f"{dtype} cannot hold. Use a gain or scale nearer to 1, or a wider dtype."
+            )
+        return functools.partial(self._fill, shape, rms)
+
+    def get_config(self) -> dict[str, Any]:
+        axes = {"input_axes": self.input_axes, "output_axes": self.output_axes}
+        return super().get_config() | axes
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_derived = name in ("scale", "mode", "distribution") and name not in self._arguments
+        if is_derived and name in self.__dict__:
+            raise AttributeError(
+                f"The `{name}` of {type(self).__name__} follows from its arguments. Set one "
+                f"of {list(self._arguments)}, or use ComplexVarianceScaling."
+            )
+        super().__setattr__(name, value)

@@ -1,0 +1,58 @@
+"""Each example's claim, in a quick setting."""
+
+import amplifier
+import compare_builtins
+import fan_in_scaling
+import numpy as np
+import own_layer
+import pytest
+import rayleigh_distribution
+import save_and_load
+from numpy.testing import assert_allclose
+
+
+def test_rayleigh_distribution(run):
+    expected, measured = zip(*run(rayleigh_distribution).values(), strict=True)
+    assert expected[:2] == pytest.approx((0.12533, 0.02), rel=1e-4)
+    assert measured == pytest.approx(expected, rel=0.05)
+
+
+def test_fan_in_scaling(run):
+    figures = [1.5**30, 0.5**30, 33.3, 57.7, 50.8, 0.577, 0.917, 3]
+    expected, measured = zip(*run(fan_in_scaling, draws=2500).values(), strict=True)
+    assert expected == pytest.approx(figures, rel=2e-3)
+    assert measured == pytest.approx(figures, rel=0.07)
+
+
+def test_compare_builtins(run):
+    results = run(compare_builtins, ["ComplexRayleigh he", "ScaledUniformFanIn", "HeUniform"], 5)
+    rayleigh, uniform, he = results.values()
+    assert rayleigh["variance"] == pytest.approx(1e-3, rel=0.01)
+    assert he["variance"] / uniform["variance"] == pytest.approx(6, rel=0.01)
+    assert uniform["power"] < 1e-12 < rayleigh["power"] < 1e-3 < he["power"]
+    assert rayleigh["accuracy"] > 0.7
+    assert all(result["reloads"] for result in results.values())
+
+
+@pytest.mark.parametrize("name", compare_builtins.LAWS)
+def test_the_formulas_of_compare_builtins(name):
+    make, variance = compare_builtins.LAWS[name]
+    assert np.asarray(make()((600, 200))).var() == pytest.approx(variance(600, 200), rel=0.02)
+
+
+def test_save_and_load(run):
+    (before, after), initializer = run(save_and_load, epochs=1)
+    assert_allclose(after, before, atol=1e-6)
+    assert initializer.startswith("ComplexRayleigh(criterion='he'")
+
+
+def test_own_layer(run):
+    measured = [value for _, value in run(own_layer).values()]
+    assert measured[0] == pytest.approx(2, rel=0.1)
+    assert measured[1::2] == pytest.approx([0.02, 0.01], rel=0.04)
+    assert measured[2::2] == pytest.approx([0, 0], abs=0.04)
+
+
+def test_amplifier(run):
+    linear, network = run(amplifier, epochs=10).values()
+    assert network < linear - 10
