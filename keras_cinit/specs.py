@@ -7,7 +7,7 @@ from typing import Any, Literal
 import keras
 
 Role = Literal["linear", "activation", "normalization", "passthrough", "opaque"]
-KernelUse = Literal["product", "table", "recurrence"]
+KernelUse = Literal["product", "table", "tied_table", "recurrence"]
 Packing = Literal["stacked", "stacked_last", "concatenated"]
 
 
@@ -26,7 +26,8 @@ class KernelSpec:
         output_axes: The axes of the layer's outputs. Give both lists or neither. An axis
             that is in both is a window; one that is in neither holds separate kernels.
         use: ``"product"`` if it multiplies the input, ``"table"`` if rows are looked up
-            in it, or ``"recurrence"`` if it multiplies the layer's own state.
+            in it, ``"tied_table"`` if that table is also the model's output layer, or
+            ``"recurrence"`` if it multiplies the layer's own state.
         groups: Into how many separate kernels the last axis is cut, as in a grouped
             convolution or the gates of a recurrent cell.
         strides: A convolution's strides.
@@ -69,6 +70,8 @@ class LayerSpec:
             - ``"opaque"``: anything else. The tools measure it, and do not repair it.
         kernels: A :class:`KernelSpec` for each kernel, in the order of their use.
         axis: The axis of its output's features: 1 for channels first.
+        power_gain: By how much a passthrough layer multiplies the power in training:
+            1 / (1 - rate) for dropout.
 
     >>> class Projection(keras.Layer):
     ...     def build(self, input_shape):
@@ -83,3 +86,13 @@ class LayerSpec:
     kernels: Sequence[KernelSpec] = ()
     _: dataclasses.KW_ONLY
     axis: int = -1
+    power_gain: float = 1.0
+
+
+def max_pooling_gain(window: int) -> float:
+    """Estimate by how much the largest of ``window`` values exceeds their mean power.
+
+    The largest of n independent complex Gaussians has 1 + 1/2 + ... + 1/n times the
+    power. Real ones gain somewhat more, and neighbours that are alike gain less.
+    """
+    return sum(1 / n for n in range(1, window + 1))
