@@ -63,9 +63,11 @@ class _Jax(_AnyBackend):
             if layout is None:
                 return jax.numpy.asarray(array, array.dtype)
             layout = getattr(layout, "backend_layout", layout)
-            if isinstance(layout.mesh, jax.sharding.AbstractMesh):
+            if isinstance(getattr(layout, "mesh", None), jax.sharding.AbstractMesh):
                 layout = jax.sharding.NamedSharding(jax.sharding.get_mesh(), layout.spec)
-            return jax.device_put(array, layout)
+            # Each device gets its shard. Among several processes, `device_put` would first
+            # gather every process's whole array on each device, to compare them.
+            return jax.make_array_from_callback(array.shape, layout, array.__getitem__)
 
 
 class _Torch(_AnyBackend):

@@ -1,5 +1,9 @@
 """Virtual CPU devices must be set up before a backend starts, so each test has a process."""
 
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 from helpers import only_on, run_python
 
 MODELS = """
@@ -83,3 +87,57 @@ with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
     check(Lazy)
 """
     assert run_python(devices + MODELS + script).count("checked") == 2
+
+
+@only_on("jax")
+def test_layouts_without_a_mesh():
+    script = """
+        import jax, keras, numpy as np, keras_cinit as kc
+        from jax.experimental.layout import Format, Layout
+
+        mesh = jax.sharding.Mesh(jax.devices(), ["model"])
+        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(None, "model"))
+        last_device = jax.sharding.SingleDeviceSharding(jax.devices()[-1])
+        expected = kc.ComplexRayleigh(seed=1)((6, 8))
+        for layout in (Format(Layout((1, 0)), sharding), Format(None, sharding), last_device):
+            ours, stock = (
+                keras.Variable(initializer, (6, 8), layout=layout).value
+                for initializer in (kc.ComplexRayleigh(seed=1), keras.initializers.HeNormal())
+            )
+            for value in (ours, kc.ComplexRayleigh(seed=1)((6, 8), layout=layout)):
+                np.testing.assert_array_equal(value, expected)
+                assert value.format == stock.format, (value.format, stock.format)
+    """
+    run_python(script, XLA_FLAGS="--xla_force_host_platform_device_count=4")
+
+
+@only_on("jax")
+@pytest.mark.slow
+def test_two_jax_processes_each_get_their_shard_and_gather_nothing():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    script = f"""
+        import os, jax
+        rank = int(os.environ["RANK"])
+        jax.distributed.initialize({address!r}, 2, rank, coordinator_bind_address={address!r})
+
+        import keras, numpy as np, keras_cinit as kc
+        from jax.experimental import multihost_utils
+        from keras import distribution as d
+
+        def gather(*_, **__):
+            raise AssertionError("every process's whole kernel was gathered")
+
+        multihost_utils.process_allgather = multihost_utils.assert_equal = gather
+        whole = np.asarray(kc.ComplexRayleigh(seed=1)((6, 8)))
+        layouts = d.LayoutMap(d.DeviceMesh((1, 2), ["batch", "model"], np.array(jax.devices())))
+        layouts[".*kernel"] = (None, "model")
+        with d.ModelParallel(layout_map=layouts, batch_dim_name="batch").scope():
+            layer = keras.layers.Dense(8, None, False, kc.ComplexRayleigh(seed=1))
+            layer.build((None, 6))
+        (shard,) = layer.kernel.value.addressable_shards
+        np.testing.assert_array_equal(shard.data, whole[:, 4 * rank : 4 * rank + 4])
+    """
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda rank: run_python(script, RANK=rank), "01"))
