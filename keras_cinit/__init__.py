@@ -3,6 +3,7 @@
 from keras_cinit import initializers, layers
 from keras_cinit.fans import compute_fans
 from keras_cinit.gains import activation_gain
+from keras_cinit.initializers.state_spaces import ComplexRing, LogUniformStep, S4DEigenvalues
 from keras_cinit.initializers.unitary import ComplexDeltaUnitary, ComplexUnitary
 from keras_cinit.initializers.variance_scaling import (
     ComplexRayleigh,
@@ -22,12 +23,15 @@ __all__ = [
     "Changes",
     "ComplexDeltaUnitary",
     "ComplexRayleigh",
+    "ComplexRing",
     "ComplexUnitary",
     "ComplexVarianceScaling",
     "Finding",
     "KernelSpec",
     "LayerSpec",
+    "LogUniformStep",
     "Report",
+    "S4DEigenvalues",
     "ScaledNormalFanIn",
     "ScaledUniformFanIn",
     "activation_gain",

@@ -4,9 +4,9 @@ import math
 import numbers
 import operator
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeAlias
 
-Shape = tuple[int, ...]
+Shape: TypeAlias = tuple[int, ...]
 
 
 def is_integer(value: object) -> bool:
@@ -21,6 +21,12 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
     raise error(f"`{name}` must be one of {list(options)}. Received: {name}={value!r}")
 
 
+def number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"`{name}` must be a real number. Received: {name}={value!r}")
+    return float(value)
+
+
 def positive_number(name: str, value: Any) -> float:
     problem = f"`{name}` must be a positive, finite number. Received: {name}={value!r}"
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -31,7 +37,7 @@ def positive_number(name: str, value: Any) -> float:
 
 
 def gain(value: Any) -> float:
-    """A gain's square is a scale, so that must be positive and finite too."""
+    """Check a gain. Its square scales a variance, and so must fit in a float as well."""
     if 1e-150 < positive_number("gain", value) < 1e150:
         return float(value)
     raise ValueError(f"`gain` must lie within 1e-150 to 1e150. Received: gain={value!r}")

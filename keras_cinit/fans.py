@@ -1,13 +1,20 @@
-"""From a kernel's shape to its fans, and from fans to a criterion's power."""
+"""A kernel's fans, and the power E|w|² that a criterion asks for them.
+
+The fan-in is the number of inputs that one output sums. The fan-out is the number of
+outputs that one input reaches.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from keras_cinit import checks
 
-Axes = Sequence[int] | None
-Fans = tuple[float, float]
+Axes: TypeAlias = Sequence[int] | None
+#: The fan-in and the fan-out.
+Fans: TypeAlias = tuple[float, float]
+Mode: TypeAlias = Literal["fan_in", "fan_out", "fan_avg"]
+Criterion: TypeAlias = Literal["he", "glorot", "lecun"]
 
 MODES: dict[str, Callable[[float, float], float]] = {
     "fan_in": lambda fan_in, fan_out: fan_in,
@@ -15,17 +22,28 @@ MODES: dict[str, Callable[[float, float], float]] = {
     "fan_avg": lambda fan_in, fan_out: (fan_in + fan_out) / 2,
 }
 
-# criterion: (scale, mode), for a power of scale / n
-CRITERIA = {"he": (2.0, "fan_in"), "glorot": (1.0, "fan_avg"), "lecun": (1.0, "fan_in")}
+# criterion: (scale, mode), for a power of scale / MODES[mode](fan_in, fan_out)
+CRITERIA: dict[str, tuple[float, Mode]] = {
+    "he": (2.0, "fan_in"),
+    "glorot": (1.0, "fan_avg"),
+    "lecun": (1.0, "fan_in"),
+}
 
 
 def compute_fans(
     shape: Iterable[int], input_axes: Axes = None, output_axes: Axes = None
 ) -> tuple[int, int]:
-    """Return ``(fan_in, fan_out)`` of a kernel.
+    """Return ``(fan_in, fan_out)`` of a kernel, as Keras's own initializers count them.
 
-    Without axes the kernel is ``(*window, inputs, outputs)``, and both fans include
-    the window. With axes, a fan is the product of the sizes along its axes.
+    The fan-in is the number of inputs that one output sums, and the fan-out the number of
+    outputs that one input reaches.
+
+    Args:
+        shape: The kernel's shape, without any axis that packs its two parts. By default it
+            is read as ``(*window, inputs, outputs)``, and both fans include the window.
+            Both fans of a vector are its length.
+        input_axes: The axes whose sizes multiply to the fan-in.
+        output_axes: Likewise for the fan-out. Give both lists or neither.
 
     >>> compute_fans((3, 3, 100, 50))
     (900, 450)

@@ -1,14 +1,13 @@
 """The base of the initializers whose weights shrink as their layer widens."""
 
 import functools
-import math
 from typing import Any
 
 import keras
 
 from keras_cinit.checks import Shape
 from keras_cinit.fans import Axes, Fans, check_axes, compute_fans
-from keras_cinit.initializers.base import RANGES, ComplexInitializer, Sampler
+from keras_cinit.initializers.base import ComplexInitializer, Sampler
 from keras_cinit.initializers.seeds import Seed
 from keras_cinit.sampling.streams import Key
 from keras_cinit.storage import Parts, StorageName
@@ -20,10 +19,15 @@ class FanScaledInitializer(ComplexInitializer, keras.initializers.VarianceScalin
     """The base of the initializers that scale a kernel by its numbers of inputs and outputs.
 
     Args:
-        seed: As for :class:`ComplexInitializer`.
-        storage: Likewise.
-        input_axes: The kernel's axes whose sizes multiply to the fan-in.
-        output_axes: Likewise for the fan-out. Give both or neither.
+        seed: ``None``, an integer or a ``SeedGenerator``. Each call is a new draw.
+        storage: What a real variable holds: see :class:`ComplexInitializer`.
+        input_axes: The kernel's axes whose sizes multiply to the fan-in. By default the
+            kernel is ``(*window, inputs, outputs)``, and both fans include the window.
+        output_axes: Likewise for the fan-out. Give both lists or neither.
+
+    >>> from keras_cinit import ComplexRayleigh, ComplexRing
+    >>> [isinstance(init, FanScaledInitializer) for init in (ComplexRayleigh(), ComplexRing())]
+    [True, False]
     """
 
     def __init__(
@@ -33,7 +37,7 @@ class FanScaledInitializer(ComplexInitializer, keras.initializers.VarianceScalin
         super().__init__(seed, storage)
 
     def _rms(self, shape: Shape, fans: Fans) -> float:
-        """Return √E|w|² for this kernel, or refuse its shape."""
+        """Return the root mean square √E|w|² of this kernel's weights, or refuse its shape."""
         raise NotImplementedError
 
     def _fill(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
@@ -41,12 +45,7 @@ class FanScaledInitializer(ComplexInitializer, keras.initializers.VarianceScalin
 
     def _sampler(self, shape: Shape, dtype: str) -> Sampler:
         rms = self._rms(shape, compute_fans(shape, self.input_axes, self.output_axes))
-        least, greatest = RANGES[dtype]
-        if math.prod(shape) and not least < rms < greatest / 8:  # room for the tail
-            raise ValueError(
-                f"{self!r} gives weights of about {rms:.3g} for shape {shape}, which "
-                f"{dtype} cannot hold. Use a gain or scale nearer to 1, or a wider dtype."
-            )
+        self._check_range(rms, shape, dtype, headroom=8)  # for the distribution's tail
         return functools.partial(self._fill, shape, rms)
 
     def get_config(self) -> dict[str, Any]:

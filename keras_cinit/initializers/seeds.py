@@ -1,4 +1,4 @@
-"""From a ``seed`` argument to an initializer's streams."""
+"""From a ``seed`` argument to an initializer's streams, which are its sequences of draws."""
 
 import copy
 import itertools
@@ -41,7 +41,8 @@ class SeedHandle:
         else:
             root = _root_key(self.given)
         self.main = Stream((*root, "main"))
-        # Keras's placeholders draw from here, so that they leave the weights alone.
+        # While Keras traces a `build`, it calls an initializer for values that it throws away.
+        # Those come from here, so that a lazily built model gets the same weights as any other.
         self.side = Stream((*root, "side"))
 
     def serialize(self) -> Any:
@@ -80,5 +81,5 @@ def reseeded(initializer: Any, key: Key) -> Any:
     if not checks.is_integer(getattr(initializer, "seed", None)):
         return initializer
     initializer = copy.copy(initializer)
-    initializer.seed = integer_seed(key, bits=30)  # as wide as every backend takes
+    initializer.seed = integer_seed(key, bits=30)  # the most that every backend takes
     return initializer

@@ -1,43 +1,117 @@
 """Kernels that keep the norm of every input."""
 
 import math
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
 
 from keras_cinit import checks
 from keras_cinit.checks import Shape
-from keras_cinit.fans import CRITERIA, Axes, Fans, resolve_axes, scaled_power
+from keras_cinit.fans import CRITERIA, Axes, Criterion, Fans, resolve_axes, scaled_power
 from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.initializers.seeds import Seed
 from keras_cinit.sampling.streams import Key
-from keras_cinit.sampling.unitary import haar_matrix
+from keras_cinit.sampling.unitary import haar_matrices
 from keras_cinit.storage import Parts, StorageName
 
-_NOT_UNITARY = "One part alone is not unitary: for a real layer, use keras.initializers.Orthogonal."
+
+class _Roles(NamedTuple):
+    """A kernel's axes, sorted by what the layer does with them."""
+
+    batch: list[int]
+    window: list[int]
+    inputs: list[int]
+    outputs: list[int]
+
+
+class _Unitary(FanScaledInitializer):
+    """Fills a kernel with one unitary matrix for each position along its batch axes."""
+
+    _advice_for_a_real_call = (
+        "One part alone is not unitary: for a real layer, use keras.initializers.Orthogonal."
+    )
+    # Where one part's matrices wait for the call that wants the other part, if one will come.
+    _waiting: dict[Any, np.ndarray] | None = None
+
+    def __init__(
+        self, seed: Seed, storage: StorageName | None, input_axes: Axes, output_axes: Axes
+    ) -> None:
+        super().__init__(seed, storage, input_axes, output_axes)
+        if self.storage == "part":
+            self._waiting = {}
+
+    def parts(self) -> tuple[Self, Self]:
+        real, imag = super().parts()
+        real._waiting = imag._waiting = {}
+        return real, imag
+
+    def _roles(self, shape: Shape) -> _Roles:
+        axes = list(range(len(shape)))
+        if self.input_axes is None or self.output_axes is None:
+            return _Roles([], axes[:-2], axes[-2:-1], axes[-1:])
+        inputs = resolve_axes("input_axes", self.input_axes, shape)
+        outputs = resolve_axes("output_axes", self.output_axes, shape)
+        return _Roles(
+            batch=[axis for axis in axes if axis not in inputs + outputs],
+            window=[axis for axis in inputs if axis in outputs],
+            inputs=[axis for axis in inputs if axis not in outputs],
+            outputs=[axis for axis in outputs if axis not in inputs],
+        )
+
+    def _fill_matrices(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
+        """Fill parts whose axes are in the order of ``shape``: count, rows and columns."""
+        held = [part for part in parts if part is not None]
+        dtype = np.dtype(np.complex128 if held[0].dtype == np.float64 else np.complex64)
+        request = key, shape, dtype
+        matrices = self._waiting.pop(request, None) if self._waiting else None
+        if matrices is None:
+            matrices = haar_matrices(*request)
+            if self._waiting is not None and len(held) == 1:
+                self._waiting.clear()
+                self._waiting[request] = matrices
+        matrices = matrices.reshape(held[0].shape)
+        factor = rms * math.sqrt(max(shape[1:]))
+        for values, part in zip((matrices.real, matrices.imag), parts, strict=True):
+            if part is not None:
+                np.multiply(values, factor, out=part, casting="unsafe")
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
-class ComplexUnitary(FanScaledInitializer):
-    """A Haar-distributed kernel whose singular values are all ``gain``.
+class ComplexUnitary(_Unitary):
+    """A random complex kernel that keeps norms: all its singular values are ``gain``.
 
-    The matrix's rows are the input axes: by default, all but the last. One part of it
-    is not unitary, so a call with a real dtype needs a ``storage``.
+    The kernel is read as a matrix W with a row for each input, the window included, and
+    a column for each output. W / gain is drawn evenly from the matrices with orthonormal
+    rows or columns (Haar's distribution), so E|w|² = gain² / max(rows, columns). This is
+    the complex counterpart of ``keras.initializers.Orthogonal``.
 
     Args:
-        criterion: If given, rescales the kernel to that criterion's power.
+        criterion: If given, rescales the kernel to the E|w|² that ``ComplexRayleigh`` has
+            for ``"he"``, ``"glorot"`` or ``"lecun"``.
         gain: Multiplies the weights.
+        seed: ``None``, an integer or a ``SeedGenerator``. Each call is a new draw.
+        storage: What a real variable holds: ``"real"``, ``"imag"``, ``"part"`` (the two in
+            turn), ``"stacked"`` (2, \\*kernel), ``"stacked_last"`` (\\*kernel, 2) or
+            ``"concatenated"`` (..., 2 · outputs). One part alone is not unitary, so with
+            ``None`` a call with a real dtype is refused.
+        input_axes: The axes that the layer sums over. By default the kernel is
+            ``(*window, inputs, outputs)``, with at least two axes.
+        output_axes: The axes of its outputs. Give both lists or neither. An axis in both is
+            a window. An axis in neither is a batch axis: each slice along it is unitary.
 
-    >>> real_init, imag_init = ComplexUnitary().parts()
+    >>> w = keras.ops.convert_to_numpy(ComplexUnitary()((8, 8), "complex64"))
+    >>> np.allclose(w.conj().T @ w, np.eye(8), atol=1e-5)
+    True
+    >>> real_init, imag_init = ComplexUnitary().parts()  # for two real variables
     """
 
     mode: str | None
     _arguments = ("criterion", "gain")
-    _advice_for_a_real_call = _NOT_UNITARY
 
     def __init__(
         self,
-        criterion: str | None = None,
+        criterion: Criterion | None = None,
         gain: float = 1.0,
         *,
         seed: Seed = None,
@@ -45,17 +119,11 @@ class ComplexUnitary(FanScaledInitializer):
         input_axes: Axes = None,
         output_axes: Axes = None,
     ) -> None:
-        if criterion is not None:
-            criterion = checks.choice("criterion", criterion, CRITERIA)
-        self.criterion = criterion
-        self.scale, self.mode = CRITERIA[criterion] if criterion else (1.0, None)
+        name = None if criterion is None else checks.choice("criterion", criterion, CRITERIA)
+        self.criterion = name
+        self.scale, self.mode = CRITERIA[name] if name else (1.0, None)
         self.gain = checks.gain(gain)
         super().__init__(seed, storage, input_axes, output_axes)
-
-    def _row_axes(self, shape: Shape) -> list[int]:
-        if self.input_axes is None:
-            return list(range(len(shape) - 1))
-        return resolve_axes("input_axes", self.input_axes, shape)
 
     def _rms(self, shape: Shape, fans: Fans) -> float:
         if len(shape) < 2:
@@ -65,28 +133,41 @@ class ComplexUnitary(FanScaledInitializer):
             )
         if self.mode is not None:
             return self.gain * math.sqrt(scaled_power(self.scale, self.mode, fans))
-        rows = fans[0] or 1
-        return self.gain / math.sqrt(max(rows, math.prod(shape) / rows))
+        return self.gain / math.sqrt(max(fans[0], *_sizes(shape, self._roles(shape).outputs), 1))
 
     def _fill(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
-        _fill_unitary(key, self._row_axes(shape), rms, parts)
+        batch, window, inputs, outputs = self._roles(shape)
+        order = batch + window + inputs + outputs
+        real, imag = (None if part is None else part.transpose(order) for part in parts)
+        self._fill_matrices(_sizes(shape, batch, window + inputs, outputs), rms, key, (real, imag))
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
-class ComplexDeltaUnitary(FanScaledInitializer):
-    """A convolution kernel that is zero but for one unitary tap (Xiao et al. 2018).
+class ComplexDeltaUnitary(_Unitary):
+    """A convolution kernel that is zero but for a unitary matrix at its centre.
 
-    The tap lies at ``(size - 1) // 2`` along each of the 1 to 3 spatial axes. As with
-    :class:`ComplexUnitary`, a call with a real dtype needs a ``storage``.
+    The centre lies at ``(size - 1) // 2`` along each axis of the window, and holds what
+    ``ComplexUnitary(gain=gain)`` would draw for ``(inputs, outputs)``. With "same" padding
+    and a stride of 1, the convolution then keeps its input's norm (Xiao et al. 2018).
 
     Args:
-        gain: The tap's singular values.
+        gain: The singular values of the matrix at the centre.
+        seed: ``None``, an integer or a ``SeedGenerator``. Each call is a new draw.
+        storage: What a real variable holds: ``"real"``, ``"imag"``, ``"part"`` (the two in
+            turn), ``"stacked"`` (2, \\*kernel), ``"stacked_last"`` (\\*kernel, 2) or
+            ``"concatenated"`` (..., 2 · outputs). One part alone is not unitary, so with
+            ``None`` a call with a real dtype is refused.
+        input_axes: The axes that the layer sums over. The kernel has 3 to 5 axes, which by
+            default are ``(*window, inputs, outputs)``.
+        output_axes: The axes of its outputs. Give both lists or neither. An axis in both is
+            a window. An axis in neither is a batch axis: each slice has its own matrix.
 
-    >>> kernel = ComplexDeltaUnitary()((3, 3, 16, 16), "complex64")
+    >>> w = keras.ops.convert_to_numpy(ComplexDeltaUnitary()((3, 16, 16), "complex64"))
+    >>> w.any(axis=(1, 2)).tolist()
+    [False, True, False]
     """
 
     _arguments = ("gain",)
-    _advice_for_a_real_call = _NOT_UNITARY
 
     def __init__(
         self,
@@ -106,29 +187,20 @@ class ComplexDeltaUnitary(FanScaledInitializer):
                 "A delta-unitary kernel is a 1D to 3D convolution's, with 3 to 5 axes. "
                 f"For a matrix, use ComplexUnitary. Received: kernel shape={shape}"
             )
-        return self.gain / math.sqrt(max(*shape[-2:], 1))  # within the tap
+        _, _, inputs, outputs = self._roles(shape)
+        return self.gain / math.sqrt(max(*_sizes(shape, inputs, outputs), 1))  # at the centre
 
     def _fill(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
-        centre = tuple((size - 1) // 2 for size in shape[:-2])
+        batch, window, inputs, outputs = self._roles(shape)
+        order = window + batch + inputs + outputs
+        centre: tuple[Any, ...] = (*((shape[axis] - 1) // 2 for axis in window), ...)
         for part in parts:
             if part is not None:
                 part[...] = 0
-        real, imag = (None if part is None else part[centre] for part in parts)
-        _fill_unitary(key, [0], rms, (real, imag))
+        real, imag = (None if part is None else part.transpose(order)[centre] for part in parts)
+        self._fill_matrices(_sizes(shape, batch, inputs, outputs), rms, key, (real, imag))
 
 
-def _fill_unitary(key: Key, row_axes: list[int], rms: float, parts: Parts) -> None:
-    # A lone part is computed anew from its key: no matrix is kept between calls.
-    held = {
-        name: np.moveaxis(part, row_axes, range(len(row_axes)))
-        for name, part in zip(("real", "imag"), parts, strict=True)
-        if part is not None
-    }
-    first = next(iter(held.values()))
-    rows = math.prod(first.shape[: len(row_axes)])
-    dtype = np.dtype(np.complex128 if first.dtype == np.float64 else np.complex64)
-    matrix = haar_matrix(key, rows, first.size // rows, dtype)
-    factor = rms * math.sqrt(max(matrix.shape))
-    for name, part in held.items():
-        values = getattr(matrix.reshape(first.shape), name)
-        np.multiply(values, factor, out=part, casting="unsafe")
+def _sizes(shape: Shape, *groups: list[int]) -> Shape:
+    """Return the size that each group of axes has when it is merged into one."""
+    return tuple(math.prod(shape[axis] for axis in axes) for axes in groups)

@@ -1,1 +1,1 @@
-"""Random numbers on the host. Nothing here knows Keras."""
+"""The numbers themselves, computed with NumPy on the CPU. Nothing here knows Keras."""

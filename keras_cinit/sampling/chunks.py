@@ -11,7 +11,7 @@ from keras_cinit.storage import Parts
 CHUNK = 2**18
 
 
-def fill(law: Law, key: Key, rms: float, parts: Parts) -> None:
+def fill(law: Law, key: Key, scale: float, parts: Parts) -> None:
     """Fill the parts with numbers that depend on the key and the flat index alone."""
     real, imag = (None if part is None else _as_rows(part) for part in parts)
     held = [rows for rows in (real, imag) if rows is not None]
@@ -21,7 +21,7 @@ def fill(law: Law, key: Key, rms: float, parts: Parts) -> None:
         start, targets = task
         stop = min(start + CHUNK, size)
         buffers = _buffer(targets[0], start, stop), _buffer(targets[1], start, stop)
-        law.fill((*key, start), rms, buffers)
+        law.fill((*key, start), scale, buffers)
         for rows, buffer in zip(targets, buffers, strict=True):
             if rows is not None and buffer is not None and buffer.flags.owndata:
                 _write(rows, start, buffer)
@@ -30,7 +30,7 @@ def fill(law: Law, key: Key, rms: float, parts: Parts) -> None:
     apart = law.parts_are_independent and len(held) == 2
     targets = [(real, None), (None, imag)] if apart else [(real, imag)]
     tasks = [(start, target) for target in targets for start in range(0, size, CHUNK)]
-    # Scratch memory grows with the threads, so a third has to be earned.
+    # Each thread needs scratch memory, so only a kernel that dwarfs it gets more than two.
     threads = 1 if size < CHUNK // 4 else max(2, size // (8 * CHUNK))
     run_tasks(fill_chunk, tasks, threads)
 

@@ -1,12 +1,11 @@
-"""The laws of one complex weight. Each is centred, with E|w|² = rms².
+"""Laws: the probability distributions of one complex weight, and how to draw from each.
 
-A law fills flat, contiguous float32 or float64 arrays. A part's numbers are the
-same whether or not the other part is wanted.
+Those in `LAWS` are centred, and their scale is the root mean square √E|w|², or rms.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,13 +13,25 @@ from keras_cinit.sampling.normal import fill_normal, random_integers
 from keras_cinit.sampling.streams import Key, generator
 from keras_cinit.storage import Parts
 
+Distribution: TypeAlias = Literal[
+    "rayleigh", "truncated_rayleigh", "uniform_disk", "uniform_square"
+]
+
 
 class Law(NamedTuple):
+    """Given a key and a scale, ``fill`` fills flat, contiguous float32 or float64 parts.
+
+    A part's numbers are the same whether or not the other part is wanted.
+    """
+
     fill: Callable[[Key, float, Parts], None]
     parts_are_independent: bool
 
 
-RealLaw = Callable[[np.random.Generator, float, np.ndarray], None]
+#: Fills one real array, given a generator and a scale.
+RealLaw: TypeAlias = Callable[[np.random.Generator, float, np.ndarray], None]
+#: Fills a modulus and a phase, given a key and a scale.
+PolarLaw: TypeAlias = Callable[[Key, float, np.ndarray, np.ndarray], None]
 
 # The truncated law ends at this multiple of the untruncated rms modulus.
 CUT = 2.0
@@ -28,8 +39,8 @@ CUT = 2.0
 TRUNCATED_RMS = math.sqrt(1 - CUT**2 / math.expm1(CUT**2))
 
 
-def _independent_parts(fill_part: RealLaw) -> Law:
-    """Each part has its own bits and half the power, so one costs half of both."""
+def independent_parts(fill_part: RealLaw) -> Law:
+    """Give each part its own random bits, so that one alone costs half as much as both."""
 
     def fill(key: Key, rms: float, parts: Parts) -> None:
         for index, part in enumerate(parts):
@@ -39,14 +50,12 @@ def _independent_parts(fill_part: RealLaw) -> Law:
     return Law(fill, parts_are_independent=True)
 
 
-def _uniform_phase(fill_modulus: RealLaw) -> Law:
-    def fill(key: Key, rms: float, parts: Parts) -> None:
-        rng = generator(key)
+def from_polar(fill_polar: PolarLaw) -> Law:
+    def fill(key: Key, scale: float, parts: Parts) -> None:
         # The parts hold the modulus and the phase first, to spare scratch memory.
         wanted = next(part for part in parts if part is not None)
         modulus, phase = (np.empty_like(wanted) if part is None else part for part in parts)
-        _fill_between(rng, math.pi, phase)
-        fill_modulus(rng, rms, modulus)
+        fill_polar(key, scale, modulus, phase)
         cos = 1 if parts[0] is None else np.cos(phase)
         if parts[1] is not None:
             np.multiply(modulus, np.sin(phase, out=phase), out=phase)
@@ -55,10 +64,33 @@ def _uniform_phase(fill_modulus: RealLaw) -> Law:
     return Law(fill, parts_are_independent=False)
 
 
+def _uniform_phase(fill_modulus: RealLaw) -> Law:
+    def fill_polar(key: Key, rms: float, modulus: np.ndarray, phase: np.ndarray) -> None:
+        rng = generator(key)
+        _fill_between(rng, math.pi, phase)
+        fill_modulus(rng, rms, modulus)
+
+    return from_polar(fill_polar)
+
+
+def fill_unit(rng: np.random.Generator, out: np.ndarray, itemsize: int | None = None) -> None:
+    """Fill from U(0, 1). No number is 0, and in a float64 array none is 1.
+
+    A float64 array with ``itemsize=4`` gets the numbers of a float32 one, before rounding.
+    """
+    itemsize = itemsize or out.itemsize
+    bits = 31 if itemsize == 4 else 52
+    integers = random_integers(rng, out.size, f"i{itemsize}")
+    integers &= 2**bits - 1
+    out[:] = integers
+    out += 0.5
+    out *= 2.0**-bits
+
+
 def _fill_between(rng: np.random.Generator, limit: float, out: np.ndarray) -> None:
     """Fill from U(-limit, limit)."""
     out[:] = random_integers(rng, out.size, f"i{out.itemsize}")
-    out *= 2.0 ** (1 - 8 * out.itemsize)  # apart from `limit`, which it could underflow
+    out *= 2.0 ** (1 - 8 * out.itemsize)  # times a tiny `limit`, this would underflow
     out *= limit
 
 
@@ -81,8 +113,8 @@ def _truncated_modulus(rng: np.random.Generator, rms: float, out: np.ndarray) ->
 
 LAWS: dict[str, Law] = {
     # A Rayleigh modulus with a uniform phase is exactly two independent normals.
-    "rayleigh": _independent_parts(fill_normal),
+    "rayleigh": independent_parts(fill_normal),
     "truncated_rayleigh": _uniform_phase(_truncated_modulus),
     "uniform_disk": _uniform_phase(_disk_modulus),
-    "uniform_square": _independent_parts(_uniform_part),
+    "uniform_square": independent_parts(_uniform_part),
 }

@@ -1,15 +1,19 @@
-"""Sharing work among threads. Tasks never depend on how many there are."""
+"""Sharing work among threads. No result depends on how many threads there are."""
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 Item = TypeVar("Item")
 
-# More threads than this would mostly wait for the GIL.
-MAX_THREADS = min(os.cpu_count() or 1, 8)
+# On Linux a process may be confined to some of the cores, as by `taskset` or a scheduler.
+_CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+# More than eight threads would mostly wait for the GIL.
+MAX_THREADS = min(_CORES, 8)
 
 
 @functools.lru_cache(maxsize=1)
@@ -18,16 +22,28 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS, "keras_cinit")
 
 
-def run_tasks(task: Callable[[Item], None], items: Sequence[Item], threads: int) -> None:
-    """Call ``task`` on each item, on up to ``threads`` threads, this one included."""
+def run_tasks(
+    task: Callable[[Item], None],
+    items: Sequence[Item],
+    threads: int,
+    scope: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> None:
+    """Call ``task`` on each item, on up to ``threads`` threads, this one included.
+
+    Each of the other threads works within a scope of its own from ``scope``.
+    """
     remaining = iter(items)
 
     def work() -> None:
         for item in remaining:
             task(item)
 
-    helpers = min(threads, MAX_THREADS, len(items)) - 1
-    futures = [_pool(os.getpid()).submit(work) for _ in range(helpers)]
+    def work_in_scope() -> None:
+        with scope():
+            work()
+
+    others = min(threads, MAX_THREADS, len(items)) - 1
+    futures = [_pool(os.getpid()).submit(work_in_scope) for _ in range(others)]
     try:
         work()
     finally:

@@ -1,22 +1,27 @@
-"""Haar-distributed matrices, as products of random reflections (Stewart 1980).
+"""Matrices drawn evenly from all unitary ones, which is Haar's distribution.
 
-Drawing the reflections directly skips the factorization, half of a QR's work.
+A large one is a product of random reflections (Stewart 1980). Drawing those directly skips
+the factorization, which is half the work of the usual recipe, a Gaussian matrix's QR.
 LAPACK's ``ungqr`` would multiply them out, but its rounding changes with the number
 of BLAS threads. So BLAS runs on one thread, and ours share fixed panels of rows.
 """
 
 import functools
 import threading
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_cinit.checks import Shape
 from keras_cinit.sampling.normal import fill_normal
 from keras_cinit.sampling.streams import Key, generator
 from keras_cinit.sampling.threads import run_tasks
 
-# The limit on BLAS is global: overlapping calls would restore each other's.
+# In most builds the limit on BLAS is global, and overlapping calls would undo each other's.
 _BLAS_LIMIT = threading.Lock()
+# For matrices of up to this many entries, Python's overhead outweighs a QR's extra work.
+_SMALL = 1024
 
 
 class _Reflections(NamedTuple):
@@ -29,8 +34,45 @@ class _Reflections(NamedTuple):
 
 def haar_matrix(key: Key, rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
     """Return a matrix with singular values of 1: unitary, or orthogonal if real."""
-    matrix = np.empty((rows, columns), dtype)
-    wide = matrix if rows <= columns else matrix.T
+    return haar_matrices(key, (1, rows, columns), dtype)[0]
+
+
+def haar_matrices(key: Key, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """Return independent such matrices, in an array of shape ``(count, rows, columns)``."""
+    count, rows, columns = shape
+    matrices = np.empty(shape, dtype)
+    wide = matrices if rows <= columns else matrices.swapaxes(1, 2)
+    with _BLAS_LIMIT, _blas().limit(limits=1):
+        if rows * columns <= _SMALL:
+            step = 32 * _SMALL // max(rows * columns, 1)
+            starts = range(0, count, step)
+            _run(lambda n: _fill_by_qr((*key, n), wide[n : n + step]), starts, len(starts))
+        else:
+            for n in range(count):
+                _fill_by_reflections((*key, n), wide[n])
+    return matrices
+
+
+def _run(task: Callable[[int], None], items: Sequence[int], threads: int) -> None:
+    """Run tasks with BLAS limited in each thread, as one that uses OpenMP needs."""
+    run_tasks(task, items, threads, scope=lambda: _blas().limit(limits=1))
+
+
+def _fill_by_qr(key: Key, wide: np.ndarray) -> None:
+    gaussian = np.empty(wide.swapaxes(1, 2).shape, wide.dtype)
+    fill_normal(generator(key), 1.0, gaussian.view(gaussian.real.dtype).reshape(-1))
+    q, r = np.linalg.qr(gaussian)
+    # LAPACK's choice of each column's phase would bias the result (Mezzadri 2007).
+    wide[...] = q.swapaxes(1, 2) * _phases(r.diagonal(axis1=1, axis2=2))[..., None]
+
+
+def _phases(values: np.ndarray) -> np.ndarray:
+    """Return values / |values|, with 1 for the rare exact zero among random numbers."""
+    return np.where(values == 0, 1, np.sign(values))
+
+
+def _fill_by_reflections(key: Key, wide: np.ndarray) -> None:
+    dtype = wide.dtype
     height, width = wide.shape
     step = 128 if height >= 800 else 64
     starts = range(0, height, step)
@@ -57,10 +99,8 @@ def haar_matrix(key: Key, rows: int, columns: int, dtype: np.dtype) -> np.ndarra
         wide[start : start + count] = panel
 
     threads = height * height * width // 2**22
-    with _BLAS_LIMIT, _blas().limit(limits=1):
-        run_tasks(draw_block, starts, threads)
-        run_tasks(fill_panel, starts[::-1], threads)  # the dearest first
-    return matrix
+    _run(draw_block, starts, threads)
+    _run(fill_panel, starts[::-1], threads)  # the slowest first
 
 
 def _draw_reflections(key: Key, vectors: np.ndarray) -> _Reflections:
@@ -71,13 +111,13 @@ def _draw_reflections(key: Key, vectors: np.ndarray) -> _Reflections:
     as_real = vectors.view(vectors.real.dtype)
     fill_normal(generator(key), 1.0, as_real.reshape(-1))
     vectors[:, :count] = np.triu(vectors[:, :count])
-    signs = np.sign(vectors.diagonal())
+    signs = _phases(vectors.diagonal())
     vectors[range(count), range(count)] += signs * np.sqrt(np.vecdot(as_real, as_real))
 
     gram = np.tril(vectors @ vectors.conj().T)
     np.fill_diagonal(gram, gram.diagonal().real / 2)
     coupling, _ = get_lapack_funcs("trtri", (gram,))(gram, lower=True)
-    # A reflection also turns its axis by a phase. Left in, that would bias the law.
+    # A reflection also turns its axis by a phase. Left in, that would bias the result.
     return _Reflections(vectors, coupling, -signs)
 
 

@@ -24,7 +24,7 @@ import keras_cinit as kc
 # fan_in = 3 · 41 = 123 and fan_out = 3 · 65 = 195; an odd size, too.
 SHAPE = (3, 41, 65)
 # class, arguments, E|w|² for SHAPE
-CASES = [
+CENTRED = [
     (kc.ComplexRayleigh, {"criterion": "glorot", "gain": 2.0}, 4 * 2 / (123 + 195)),
     (kc.ScaledUniformFanIn, {}, 2 / (3 * 123)),
     (kc.ScaledNormalFanIn, {"gain": 3.0}, 2 * 9 / 123),
@@ -36,9 +36,32 @@ CASES = [
     (kc.ComplexUnitary, {"criterion": "he"}, 2 / 123),
     (kc.ComplexDeltaUnitary, {"gain": 2.0}, 4 * 41 / (123 * 65)),
 ]
+# These have no fan and are not centred. Their last figure is E|w|² too.
+LOG_STEP_SQUARED = np.log(0.01) ** 2 + np.log(100) ** 2 / 12
+RANDOM_WITHOUT_A_FAN = [
+    (kc.ComplexRing, {"r_min": 0.6, "r_max": 0.8}, (0.36 + 0.64) / 2),
+    (kc.LogUniformStep, {}, 2 * LOG_STEP_SQUARED),
+    # From 100 up, softplus is the identity.
+    (
+        kc.LogUniformStep,
+        {"dt_min": 100, "dt_max": 200, "inverse_of": "softplus"},
+        2 * (200**2 - 100**2) / (2 * np.log(2)),
+    ),
+]
+CONSTANT = [(kc.S4DEigenvalues, {"kind": "lin"}, 0.25 + np.pi**2 * 64 * 129 / 6)]
+RANDOM = CENTRED + RANDOM_WITHOUT_A_FAN
+CASES = RANDOM + CONSTANT
 
 
-@pytest.fixture(params=CASES, ids=lambda case: f"{case[0].__name__}{list(case[1].values())}")
+def name(case):
+    return f"{case[0].__name__}{list(case[1].values())}"
+
+
+if_centred = pytest.mark.parametrize("case", CENTRED, ids=name)
+if_random = pytest.mark.parametrize("case", RANDOM, ids=name)
+
+
+@pytest.fixture(params=CASES, ids=name)
 def case(request):
     return request.param
 
@@ -64,9 +87,13 @@ def test_every_public_initializer_is_covered():
     assert {c for c in public if issubclass(c, keras.Initializer)} == {c for c, *_ in CASES}
 
 
+def test_power(make, case):
+    assert_power(draw(make()), case[2])
+
+
+@if_centred
 def test_power_is_shared_by_uncorrelated_parts(make, case):
     w = draw(make())
-    assert_power(w, case[2])
     assert_power(w.real, case[2] / 2)
     assert_uncorrelated(w.real[w != 0], w.imag[w != 0])
 
@@ -99,18 +126,20 @@ def test_double_precision_is_drawn_in_full(make, case):
     w = array(make(seed=1)(SHAPE, "complex128"))
     assert w.dtype == np.complex128
     assert_power(w, case[2])
-    assert (w != w.astype("complex64"))[w != 0].all()
+    assert (w != w.astype("complex64"))[w.imag != 0].all()
     assert_array_equal(joined(make(seed=1).pair(SHAPE, "float64")), w)
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "bfloat16"])
-def test_dtype_policies(make, case, policy):
+def test_dtype_policies(make, policy):
     keras.config.set_dtype_policy(policy)
-    model = sequential((5, 41), keras.layers.Conv1D(65, 3, kernel_initializer=make()))
-    assert_power(model.get_weights()[0].astype(float), case[2] / 2)
+    model = sequential((5, 41), keras.layers.Conv1D(65, 3, kernel_initializer=make(seed=1)))
+    kernel = model.get_weights()[0]
+    assert_array_equal(kernel, draw(make(seed=1)).real.astype("float32").astype(kernel.dtype))
 
 
 @pytest.mark.parametrize("seed", [None, 0])
+@if_random
 def test_an_instance_never_repeats(make, seed):
     initializer = make(seed=seed)
     config = initializer.get_config()
@@ -118,6 +147,7 @@ def test_an_instance_never_repeats(make, seed):
     assert initializer.get_config() == config
 
 
+@if_random
 def test_seeds(make):
     assert_array_equal(draw(make(seed=0)), draw(make(seed=np.uint8(0))))
     assert_independent(draw(make(seed=0)), draw(make(seed=1)))
@@ -133,9 +163,12 @@ def test_seeds(make):
     ],
     ids=["deepcopy", "pickle", "json"],
 )
+@if_random
 def test_copies_replay_a_seed_and_differ_without_one(make, duplicate):
     for seed in (5, keras.random.SeedGenerator(5)):
-        seeded = make(seed=seed, input_axes=(0, 1), output_axes=(0, 2))
+        seeded = make(seed=seed)
+        if isinstance(seeded, kc.initializers.FanScaledInitializer):
+            seeded = seeded.replace(input_axes=(0, 1), output_axes=(0, 2))
         first = draw(seeded)
         assert_array_equal(draw(duplicate(seeded)), first)
     unseeded = make()
@@ -154,9 +187,15 @@ def test_parts_are_halves_of_one_draw_in_any_order(make):
     assert_array_equal(array(imag(SHAPE)), whole.imag)
     assert_array_equal(array(real(SHAPE)), whole.real)
     assert_array_equal(joined([real.clone()(SHAPE), imag.clone()(SHAPE)]), whole)
-    assert_independent(joined([half(SHAPE) for half in initializer.parts()]), whole)
 
 
+@if_random
+def test_each_call_of_parts_is_a_new_draw(make):
+    initializer = make(seed=0)
+    assert_independent(*(joined([half(SHAPE) for half in initializer.parts()]) for _ in range(2)))
+
+
+@if_random
 def test_a_lazy_model_gets_the_weights_of_one_built_at_once(make):
     def weights(make_model):
         shared = make(seed=3)
@@ -196,5 +235,5 @@ def test_a_failed_call_leaves_the_stream_where_it_was(make):
     with pytest.raises(ValueError, match="int32"):
         initializer(SHAPE, "int32")
     with pytest.raises(MemoryError):
-        initializer((10**3, 10**6, 10**6))
+        initializer((10**6, 10**6, 10**3))
     assert_array_equal(joined([real, initializer(SHAPE)]), draw(make(seed=4)))

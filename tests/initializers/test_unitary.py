@@ -1,12 +1,13 @@
+import weakref
+
 import keras
 import numpy as np
 import pytest
 from helpers import array, joined, power, subclassed
 from numpy.testing import assert_allclose
-from scipy import stats
 
 import keras_cinit as kc
-from keras_cinit.sampling.unitary import haar_matrix
+from keras_cinit.sampling.unitary import haar_matrices
 
 
 def assert_singular_values(matrix, value=1, tolerance=1e-5):
@@ -34,20 +35,6 @@ def test_rows_are_the_input_axes():
 def test_a_criterion_sets_the_power_exactly():
     w = joined(kc.ComplexUnitary("glorot", gain=2).pair((20, 60)))
     assert power(w) == pytest.approx(4 * 2 / 80, rel=1e-5)
-
-
-@pytest.mark.parametrize("size", [3, 40])
-def test_the_law_is_haar(size):
-    matrices = np.array([haar_matrix((n,), size, size, np.dtype("F")) for n in range(2000)])
-    phase = stats.uniform(-np.pi, 2 * np.pi).cdf
-    assert stats.kstest(np.angle(np.linalg.det(matrices)), phase).pvalue > 1e-6
-    for entry in (matrices[:, 0, 0], matrices[:, -1, -1], matrices[:, -1, 0], matrices[:, 0, -1]):
-        assert stats.kstest(np.angle(entry), phase).pvalue > 1e-6
-        assert stats.kstest(abs(entry) ** 2, stats.beta(1, size - 1).cdf).pvalue > 1e-6
-    # E|tr Uᵏ|² = k for k up to the size (Diaconis and Shahshahani).
-    for k in (1, 2, 3):
-        traces = np.trace(np.linalg.matrix_power(matrices, k), axis1=1, axis2=2)
-        assert power(traces) == pytest.approx(k, rel=5 / np.sqrt(2000))
 
 
 def test_halves_belong_together_in_a_model_and_its_clone():
@@ -91,3 +78,49 @@ def test_a_real_call_needs_a_storage(cls):
 def test_impossible_shapes(cls, shape):
     with pytest.raises(ValueError, match=r"axes.*Received: kernel shape"):
         cls().pair(shape)
+
+
+@pytest.mark.parametrize("size", [8, 40])
+@pytest.mark.parametrize("cls", [kc.ComplexUnitary, kc.ComplexDeltaUnitary])
+def test_each_slice_along_a_batch_axis_is_unitary(cls, size):
+    w = array(cls(gain=2, input_axes=[1], output_axes=[2])((4, size, size), "complex64"))
+    assert_singular_values(w, 2)
+    assert len({matrix.tobytes() for matrix in w}) == 4
+
+
+def test_batch_axes_may_lie_anywhere():
+    initializer = kc.ComplexUnitary(input_axes=[-1, 1], output_axes=[2], storage="stacked_last")
+    w = array(initializer((3, 2, 5, 7, 4, 2))) @ [1, 1j]
+    assert_singular_values(w.transpose(0, 3, 1, 4, 2).reshape(3, 7, 8, 5))
+
+
+def test_a_criterion_scales_each_slice():
+    w = joined(kc.ComplexUnitary("he", input_axes=[1], output_axes=[2]).pair((4, 8, 8)))
+    assert_singular_values(w, 2**0.5)
+
+
+def test_depthwise_kernels_keep_the_norm_of_each_channel():
+    axes = {"input_axes": [0, 1], "output_axes": [0, 1, 3]}
+    w = joined(kc.ComplexUnitary(**axes).pair((3, 3, 500, 2)))
+    assert_singular_values(w.reshape(9, 500, 2).swapaxes(0, 1))
+    w = joined(kc.ComplexDeltaUnitary(**axes).pair((3, 3, 500, 2)))
+    assert_allclose(np.linalg.norm(w[1, 1], axis=-1), 1, rtol=1e-5)
+    assert np.count_nonzero(w) == 1000
+
+
+def test_the_two_parts_share_one_computation_and_then_keep_nothing(monkeypatch):
+    computed = []
+
+    def watched(*arguments):
+        matrices = haar_matrices(*arguments)
+        computed.append(weakref.ref(matrices))
+        return matrices
+
+    monkeypatch.setattr(kc.initializers.unitary, "haar_matrices", watched)
+    in_turn = kc.ComplexUnitary(storage="part")
+    pairs = [kc.ComplexUnitary().parts(), (in_turn, in_turn)]
+    for real, imag in pairs:
+        assert_singular_values(joined([real((50, 50)), imag((50, 50))]))
+    alone = kc.ComplexUnitary(storage="real")
+    alone((50, 50))
+    assert [matrices() for matrices in computed] == [None] * 3

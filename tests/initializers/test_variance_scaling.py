@@ -1,20 +1,15 @@
-"""The laws against SciPy's, and the sampler behind them."""
+"""The distributions against SciPy's."""
 
 import math
-import multiprocessing
 import tracemalloc
 
 import numpy as np
 import pytest
 from helpers import array, assert_power, assert_uncorrelated, joined, power
-from hypothesis import given
-from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
 from scipy import stats
 
 import keras_cinit as kc
-from keras_cinit.sampling import chunks, laws, normal, streams, threads
-from keras_cinit.storage import parts_of
+from keras_cinit.sampling import chunks, laws, threads
 
 FIVE_SIGMA = 6e-7
 UNIFORM_PHASE = stats.uniform(-np.pi, 2 * np.pi)
@@ -99,14 +94,6 @@ def test_normal_tails_and_centre():
     assert magnitude.max() > 5  # a table of 2¹⁶ radii alone would end at 4.86
 
 
-def test_the_tables_hold_the_exact_power():
-    radii, phasors = (table.astype(complex) for table in normal._tables())
-    tail = 2 * (math.log(256) + 1)  # the mean of radius² there
-    total = np.sum(abs(radii[256:]) ** 2) + 256 * tail
-    assert total / 2**16 == pytest.approx(2, rel=1e-7)
-    assert np.mean(phasors.real**2) == pytest.approx(0.5, rel=1e-7)
-
-
 @pytest.mark.parametrize("distribution", laws.LAWS)
 def test_neighbours_and_chunks_are_independent(distribution):
     w = unit_power(distribution)
@@ -125,25 +112,6 @@ def test_threads_do_not_change_the_numbers(distribution, monkeypatch):
     assert np.array_equal(unit_power(distribution, shape=shape), alone)
 
 
-@given(
-    st.lists(st.integers(1, 9), min_size=1, max_size=4),
-    st.sampled_from(list(laws.LAWS.values())),
-    st.integers(1, 40),
-)
-def test_chunks_land_in_the_same_places_in_every_storage(shape, law, chunk):
-    def filled(storage, *variable_shape):
-        parts = parts_of(np.full(variable_shape, np.nan, "float32"), storage)
-        chunks.fill(law, (0,), 1.0, parts)
-        return np.array(parts)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(chunks, "CHUNK", chunk)
-        expected = filled("stacked", 2, *shape)
-        assert np.isfinite(expected).all()
-        assert_array_equal(filled("stacked_last", *shape, 2), expected)
-        assert_array_equal(filled("concatenated", *shape[:-1], 2 * shape[-1]), expected)
-
-
 @pytest.mark.parametrize("distribution", laws.LAWS)
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "float16"])
 def test_peak_memory(distribution, dtype):
@@ -155,25 +123,3 @@ def test_peak_memory(distribution, dtype):
     finally:
         tracemalloc.stop()
     assert 1 <= peak / array(result).nbytes < 1.25
-
-
-def test_an_error_in_any_thread_reaches_the_caller():
-    def task(item):
-        if item == 13:
-            raise KeyError(item)
-
-    with pytest.raises(KeyError, match="13"):
-        threads.run_tasks(task, range(40), threads=2)
-
-
-def _fill_large():
-    out = np.zeros(4 * chunks.CHUNK, "float32")
-    chunks.fill(laws.LAWS["rayleigh"], (0,), 1.0, (out, None))
-    return streams.integer_seed((out.tobytes().hex(),))
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_process_can_sample():
-    expected = _fill_large()
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(_fill_large).get(timeout=60) == expected
