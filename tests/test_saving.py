@@ -45,7 +45,11 @@ def everything():
                 kernel_regularizer="l2",
                 kernel_constraint="max_norm",
             ),
+            layers.ComplexDense(
+                3, kernel_initializer=kc.ComplexRing(), bias_initializer=kc.S4DEigenvalues()
+            ),
             layers.Modulus(),
+            keras.layers.Dense(3, bias_initializer=kc.LogUniformStep(0.5, 2.0)),
             keras.layers.Dense(3, kernel_initializer=kc.ComplexRayleigh("he", seed=2**64 - 1)),
             keras.layers.Dense(
                 2,
