@@ -10,7 +10,11 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 def is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return isinstance(value, (int, numbers.Integral)) and not isinstance(value, bool)
+
+
+def _is_real(value: object) -> bool:
+    return isinstance(value, (float, numbers.Real)) and not isinstance(value, bool)
 
 
 def choice(name: str, value: object, options: Collection[str]) -> str:
@@ -22,18 +26,16 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
 
 
 def number(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if not _is_real(value):
         raise TypeError(f"`{name}` must be a real number. Received: {name}={value!r}")
     return float(value)
 
 
 def positive_number(name: str, value: Any) -> float:
-    problem = f"`{name}` must be a positive, finite number. Received: {name}={value!r}"
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(problem)
-    if not 0 < float(value) < math.inf:
-        raise ValueError(problem)
-    return float(value)
+    if _is_real(value) and 0 < value < math.inf:
+        return float(value)
+    error = ValueError if _is_real(value) else TypeError
+    raise error(f"`{name}` must be a positive, finite number. Received: {name}={value!r}")
 
 
 def gain(value: Any) -> float:

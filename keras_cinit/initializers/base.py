@@ -59,6 +59,8 @@ class ComplexInitializer(keras.Initializer):
 
     # The constructor's arguments before `seed`, which are also attributes and config keys.
     _arguments: ClassVar[tuple[str, ...]]
+    # Attributes that, unless they are among those, are computed from them.
+    _derived: ClassVar[tuple[str, ...]] = ()
     # Further storages, in which a real variable holds a logarithm that `_log_sampler` fills in.
     _log_storages: ClassVar[tuple[str, ...]] = ()
     # Set where one part alone is of no use. `storage` may then be None, and a call with
@@ -174,11 +176,17 @@ class ComplexInitializer(keras.Initializer):
         return config | {"seed": self.seed.serialize()}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__dict__ and name in self.get_config():
-            # Through the constructor, which checks it and updates what follows from it.
-            self.__dict__.update(self.replace(**{name: value}).__dict__)
-        else:
-            super().__setattr__(name, value)
+        if name in self.__dict__:  # so this is not the constructor's own assignment
+            if name in self.get_config():
+                # Through the constructor, which checks it and updates what follows from it.
+                self.__dict__.update(self.replace(**{name: value}).__dict__)
+                return
+            if name in self._derived:
+                raise AttributeError(
+                    f"The `{name}` of {type(self).__name__} follows from its arguments, so "
+                    f"assign to one of {list(self._arguments)}. Received: {name}={value!r}"
+                )
+        object.__setattr__(self, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles and copies go through the config, so all copies behave alike.

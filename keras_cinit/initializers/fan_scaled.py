@@ -30,6 +30,8 @@ class FanScaledInitializer(ComplexInitializer, keras.initializers.VarianceScalin
     [True, False]
     """
 
+    _derived = ("scale", "mode", "distribution")
+
     def __init__(
         self, seed: Seed, storage: StorageName | None, input_axes: Axes, output_axes: Axes
     ) -> None:
@@ -51,12 +53,3 @@ class FanScaledInitializer(ComplexInitializer, keras.initializers.VarianceScalin
     def get_config(self) -> dict[str, Any]:
         axes = {"input_axes": self.input_axes, "output_axes": self.output_axes}
         return super().get_config() | axes
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        is_derived = name in ("scale", "mode", "distribution") and name not in self._arguments
-        if is_derived and name in self.__dict__:
-            raise AttributeError(
-                f"The `{name}` of {type(self).__name__} follows from its arguments. Set one "
-                f"of {list(self._arguments)}, or use ComplexVarianceScaling."
-            )
-        super().__setattr__(name, value)
