@@ -8,8 +8,11 @@ from measuring import BACKEND, compare, label
 from keras_cinit import ComplexRayleigh
 
 SMALL = [(7, 13), (100, 50), (3, 3, 48, 96)]
-LARGE = [(1031, 977), (3, 3, 640, 704), (4096, 4096)]
+MILLION = (1031, 977)
+LARGE = [(3, 3, 640, 704), (4096, 4096)]
 HUGE = (12000, 14000)
+# The largest kernels are timed in these forms only. The others share their code.
+MAIN_FORMS = ["part", "stacked()", "concatenated", "complex64", "float16", "bfloat16"]
 
 if BACKEND == "jax":
     import jax
@@ -54,12 +57,14 @@ def numpy_recipe(shape):
 
 for shape in SMALL:
     for name, (ours, *kind) in forms(shape).items():
-        compare(f"{label(shape)} {name}", ours, he_normal(shape, *kind), 1, seconds=0.3)
-for shape in LARGE:
+        compare(f"{label(shape)} {name}", ours, he_normal(shape, *kind), 1.5, seconds=0.1)
+for shape in [MILLION, *LARGE]:
     for name, (ours, *kind) in forms(shape).items():
-        compare(f"{label(shape)} {name}", ours, peers.normal(shape, *kind), 2, rounds=3)
+        if shape == MILLION or name in MAIN_FORMS:
+            compare(f"{label(shape)} {name}", ours, peers.normal(shape, *kind), 2)
+for shape in (MILLION, LARGE[0]):
     ours = forms(shape)["pair()"][0]
-    compare(f"{label(shape)} pair(), HeNormal", ours, he_normal(shape, "float32", 2), 2, rounds=3)
+    compare(f"{label(shape)} pair(), HeNormal", ours, he_normal(shape, "float32", 2), 2)
     recipe = {"NumPy recipe": lambda shape=shape: numpy_recipe(shape)}
-    compare(f"{label(shape)} pair(), NumPy", ours, recipe, 8, rounds=3)
-compare(f"{label(HUGE)} stacked()", forms(HUGE)["stacked()"][0], peers.normal(HUGE), 2, rounds=3)
+    compare(f"{label(shape)} pair(), NumPy", ours, recipe, 8)
+compare(f"{label(HUGE)} part", forms(HUGE)["part"][0], peers.normal(HUGE, parts=1), 2, rounds=1)

@@ -1,4 +1,4 @@
-"""The other laws, each against its counterpart."""
+"""The other distributions, each against its counterpart."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from measuring import BACKEND, compare, label
 
 import keras_cinit as kc
 
-for shape in [(1031, 977), (3001, 3203)]:
+for shape in [(1031, 977), (2001, 2203)]:
     for law, counterpart in {
         "truncated_rayleigh": "truncated_normal",
         "uniform_disk": "uniform",

@@ -21,7 +21,7 @@ def finish(result):
     return result
 
 
-def medians(functions, seconds=1.0, rounds=5, pause=0.0):
+def medians(functions, seconds=0.3, rounds=3, pause=0.0):
     """Take turns for some seconds and some rounds, after one that warms up and compiles."""
     times = {name: [] for name in functions}
     for function in functions.values():

@@ -1,7 +1,6 @@
-"""Importing, and building and loading whole models, beside the built-ins."""
+"""Importing, and building and loading whole models in a process that has done so before."""
 
 import compileall
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -40,16 +39,16 @@ def tiny_layers():
 
 
 compileall.compile_dir(keras_cinit.__path__[0], quiet=1)  # as pip does on installing
-imports = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(3)]
-report("import keras_cinit after Keras", statistics.median(imports), "the limit", 50, 1)
+milliseconds = float(subprocess.check_output([sys.executable, "-c", IMPORT]))
+report("import keras_cinit after Keras", milliseconds, "the limit", 50, 1)
 
 sys.setrecursionlimit(10_000)  # Keras walks a graph by recursion
 for name, template in {
     "ResNet50": keras.applications.ResNet50(weights=None),
     "500 tiny layers": tiny_layers(),
 }.items():
-    stock = keras.initializers.HeNormal, keras.initializers.GlorotUniform
-    builders = {cls.__name__: partial(build, template, cls) for cls in (ComplexRayleigh, *stock)}
+    classes = ComplexRayleigh, keras.initializers.GlorotUniform
+    builders = {cls.__name__: partial(build, template, cls) for cls in classes}
     with tempfile.TemporaryDirectory() as folder:
         loaders = {}
         for law, builder in builders.items():

@@ -11,7 +11,18 @@ import sys
 from pathlib import Path
 
 BACKENDS = [name for name in ("tensorflow", "jax", "torch") if importlib.util.find_spec(name)]
-SUITES = ["kernels", "laws", "unitary", "training", "models", "tools", "memory", "sharding"]
+SUITES = [
+    "first_run",
+    "state_spaces",
+    "kernels",
+    "laws",
+    "unitary",
+    "training",
+    "models",
+    "tools",
+    "memory",
+    "sharding",
+]
 ENVIRONMENTS = {
     "sharding": {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"},
     # Freed memory must go back to the system at once, or it would hide the next peak.

@@ -11,7 +11,7 @@ from keras_cinit import ScaledNormalFanIn, ScaledUniformFanIn
 INPUTS = 10_000
 # a = w·x has a variance of INPUTS · var(w) · var(x), and var(x) is 1/3.
 # name: initializer, standard deviation of w
-LAWS = {
+DISTRIBUTIONS = {
     "U(-1, 1)": (initializers.RandomUniform(-1, 1, seed=1), 3**-0.5),
     "N(0, 1)": (initializers.RandomNormal(0, 1, seed=2), 1),
     "N(0, 1) cut at 2": (initializers.TruncatedNormal(0, 1, seed=3), 0.8796),
@@ -31,7 +31,7 @@ def one_weight(ax):
 
 def one_neuron(ax, rng, draws):
     x = rng.uniform(-1, 1, INPUTS)
-    for name, (initializer, deviation) in LAWS.items():
+    for name, (initializer, deviation) in DISTRIBUTIONS.items():
         a = x @ convert_to_numpy(initializer((INPUTS, draws)))
         sigmoid = (1 + np.tanh(a / 2)) / 2
         ax.hist(sigmoid, 25, range=(0, 1), density=True, histtype="step", label=name)
@@ -52,7 +52,7 @@ def linear_stack(ax, rng, width=1000, depth=8):
     ax.semilogy(variances, "o", label="measured")
     ax.set(title="Linear layers under U(±1/√n)", xlabel="layer", ylabel="variance")
     ax.legend()
-    yield "variance lost per layer, U(±1/√n)", 3, (variances[0] / variances[-1]) ** (1 / depth)
+    yield "loss per layer, U(±1/sqrt(n))", 3, (variances[0] / variances[-1]) ** (1 / depth)
 
 
 def main(draws=10_000):

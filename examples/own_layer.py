@@ -1,6 +1,7 @@
 """Your own complex layer, with paired or with stacked weights, in a subclassed model.
 
 Pass the initializer to `add_weight`: Keras traces `build` here, and drops any `assign`.
+`layer_spec` is optional. It shows the kernel to `audit`, `reinitialize` and `calibrate`.
 """
 
 import keras
@@ -8,7 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from keras import ops
 
-from keras_cinit import ComplexRayleigh
+from keras_cinit import ComplexRayleigh, KernelSpec, LayerSpec
 
 
 def multiply(x, real, imag):
@@ -30,6 +31,9 @@ class Paired(keras.Layer):
     def call(self, x):
         return multiply(x, self.real, self.imag)
 
+    def layer_spec(self):
+        return LayerSpec("linear", [KernelSpec((self.real, self.imag))])
+
 
 class Stacked(keras.Layer):
     def __init__(self, units):
@@ -43,6 +47,9 @@ class Stacked(keras.Layer):
 
     def call(self, x):
         return multiply(x, self.kernel[0], self.kernel[1])
+
+    def layer_spec(self):
+        return LayerSpec("linear", [KernelSpec(self.kernel, storage="stacked")])
 
 
 class Network(keras.Model):

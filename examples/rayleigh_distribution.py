@@ -7,7 +7,7 @@ import numpy as np
 from keras_cinit import ComplexRayleigh
 
 # name: shape, and He's σ = 1 / √fan_in
-KERNELS = {"dense 100→50": ((100, 50), 1 / 10), "3×3 conv 100→50": ((3, 3, 100, 50), 1 / 30)}
+KERNELS = {"dense 100 to 50": ((100, 50), 1 / 10), "3×3 conv 100 to 50": ((3, 3, 100, 50), 1 / 30)}
 
 
 def density(r, sigma):
@@ -16,18 +16,18 @@ def density(r, sigma):
 
 def main():
     figure, axes = plt.subplot_mosaic(
-        [["law", "plane"], list(KERNELS)],
+        [["density", "plane"], list(KERNELS)],
         per_subplot_kw={"plane": {"projection": "polar"}},
         figsize=(9, 7),
         layout="constrained",
     )
     r = np.linspace(0, 7, 300)
     for sigma in (0.5, 1, 2):
-        axes["law"].plot(r, density(r, sigma), label=f"σ = {sigma}")
-    axes["law"].set(title="The Rayleigh density", xlabel="|w|", ylabel="density")
-    axes["law"].legend()
+        axes["density"].plot(r, density(r, sigma), label=f"σ = {sigma}")
+    axes["density"].set(title="The Rayleigh density", xlabel="|w|", ylabel="density")
+    axes["density"].legend()
 
-    print(f"{'kernel':18}{'figure':12}{'expected':>10}{'measured':>10}")
+    print(f"{'kernel':20}{'figure':12}{'expected':>10}{'measured':>10}")
     results = {}
     for name, (shape, sigma) in KERNELS.items():
         w = keras.ops.convert_to_numpy(ComplexRayleigh("he", seed=0)(shape, "complex64")).ravel()
@@ -36,7 +36,7 @@ def main():
             ("E|w|²", 2 * sigma**2, np.mean(abs(w) ** 2)),
             ("phase rms", np.pi / np.sqrt(3), np.std(np.angle(w))),
         ):
-            print(f"{name:18}{label:12}{expected:10.5f}{measured:10.5f}")
+            print(f"{name:20}{label:12}{expected:10.5f}{measured:10.5f}")
             results[name, label] = expected, measured
         r = np.linspace(0, 4.5 * sigma, 300)
         axes[name].hist(abs(w), 50, density=True, alpha=0.5, label="drawn")

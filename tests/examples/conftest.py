@@ -12,12 +12,14 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run():
-    """Call an example's ``main``, check that it saved its plot, and return its results."""
+def run(capsys):
+    """Call an example's ``main``, check its plot and its printing, and return its results."""
 
     def run(example, *arguments, **keywords):
         results = example.main(*arguments, **keywords)
         assert Path(f"{example.__name__}.png").stat().st_size > 10_000
+        # Windows writes redirected output in this encoding, which lacks most mathematical signs.
+        assert capsys.readouterr().out.encode("cp1252")
         return results
 
     return run

@@ -3,12 +3,17 @@
 import amplifier
 import compare_builtins
 import fan_in_scaling
+import long_memory
 import numpy as np
 import own_layer
 import pytest
 import rayleigh_distribution
 import save_and_load
+from helpers import array, assert_same_weights, complex_normal
 from numpy.testing import assert_allclose
+
+from keras_cinit import ComplexRing, calibrate, reinitialize
+from keras_cinit.layers import deinterleave, interleave
 
 
 def test_rayleigh_distribution(run):
@@ -56,3 +61,29 @@ def test_own_layer(run):
 def test_amplifier(run):
     linear, network = run(amplifier, epochs=10).values()
     assert network < linear - 10
+
+
+def test_the_unit_of_long_memory_is_the_recurrence(rng):
+    unit = long_memory.LinearRecurrentUnit(ComplexRing(0.5, 1).log_parts())
+    z = complex_normal(rng, 2, 20, 3)
+    last = deinterleave(array(unit(interleave(z))))
+    nu_log, theta_log, _ = unit.get_weights()
+    eigenvalues, state = np.exp(-np.exp(nu_log) + 1j * np.exp(theta_log)), 0
+    for step in z.swapaxes(0, 1):
+        state = eigenvalues * state + np.sqrt(1 - abs(eigenvalues) ** 2) * step
+    assert_allclose(last, state, atol=1e-4)
+
+
+def test_the_repairs_leave_the_unit_of_long_memory_alone(rng):
+    model = long_memory.make_model(ComplexRing(0.99, 0.999).log_parts())
+    before = model.get_layer("unit").get_weights()
+    reinitialize(model)
+    calibrate(model, long_memory.sequences(rng, 16)[0])
+    assert_same_weights(model.get_layer("unit"), before)
+
+
+@pytest.mark.slow
+def test_long_memory(run):
+    (_, ring), (_, rayleigh) = run(long_memory).values()
+    assert ring > 0.95
+    assert rayleigh < 0.2
