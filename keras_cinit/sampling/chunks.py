@@ -1,5 +1,7 @@
 """Filling a kernel from a law, chunk by chunk, wherever its parts lie in memory."""
 
+import math
+
 import numpy as np
 
 from keras_cinit.sampling.half import round_to_half
@@ -29,7 +31,10 @@ def fill(law: Law, key: Key, scale: float, parts: Parts) -> None:
     targets = [(rows[0], None), (None, rows[1])] if apart else [rows]
     tasks = [(target, start) for target in targets for start in range(0, size, CHUNK)]
     # Each thread needs scratch memory, so only a kernel that dwarfs it gets more than two.
-    run_tasks(run, tasks, threads=max(2, size // (8 * CHUNK)))
+    threads = max(2, size // (8 * CHUNK))
+    # Threads that work far apart do not both wait for the system to clear the same new page.
+    stride = math.ceil(len(tasks) / threads)
+    run_tasks(run, [task for n in range(stride) for task in tasks[n::stride]], threads)
 
 
 def _fill_chunk(law: Law, key: Key, scale: float, parts: Parts, start: int, stop: int) -> None:

@@ -29,19 +29,25 @@ def test_fan_in_scaling(run):
     assert measured == pytest.approx(figures, rel=0.07)
 
 
+@pytest.mark.slow
 def test_compare_builtins(run):
-    results = run(compare_builtins, ["ComplexRayleigh he", "ScaledUniformFanIn", "HeUniform"], 5)
-    rayleigh, uniform, he = results.values()
+    names = ["ComplexRayleigh he", "ScaledUniformFanIn", "HeUniform"]
+    real, deep = run(compare_builtins, names, ["ComplexRayleigh he", "HeNormal"])
+    rayleigh, uniform, he = real.values()
     assert rayleigh["variance"] == pytest.approx(1e-3, rel=0.01)
     assert he["variance"] / uniform["variance"] == pytest.approx(6, rel=0.01)
-    assert uniform["power"] < 1e-12 < rayleigh["power"] < 1e-3 < he["power"]
-    assert rayleigh["accuracy"] > 0.7
-    assert all(result["reloads"] for result in results.values())
+    assert uniform["powers"][-1] < 1e-12 < rayleigh["powers"][-1] < 1e-3 < he["powers"][-1]
+    assert rayleigh["accuracies"][-1] > 0.9
+    assert all(result["reloads"] for result in real.values())
+    rayleigh, he = deep.values()
+    assert 0.01 < rayleigh["powers"][-1] < 100 < 1e7 < he["powers"][-1]
+    assert rayleigh["accuracies"][-1] > 0.75
+    assert he["accuracies"][-1] < 0.15
 
 
-@pytest.mark.parametrize("name", compare_builtins.LAWS)
+@pytest.mark.parametrize("name", compare_builtins.REAL)
 def test_the_formulas_of_compare_builtins(name):
-    make, variance = compare_builtins.LAWS[name]
+    make, variance = compare_builtins.REAL[name]
     assert np.asarray(make()((600, 200))).var() == pytest.approx(variance(600, 200), rel=0.02)
 
 
