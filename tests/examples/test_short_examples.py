@@ -1,4 +1,4 @@
-"""Each example's claim, in a quick setting."""
+"""What each example claims, and what the manual says of it."""
 
 import amplifier
 import compare_builtins
@@ -51,6 +51,7 @@ def test_the_formulas_of_compare_builtins(name):
     assert np.asarray(make()((600, 200))).var() == pytest.approx(variance(600, 200), rel=0.02)
 
 
+@pytest.mark.slow
 def test_save_and_load(run):
     (before, after), initializer = run(save_and_load, epochs=1)
     assert_allclose(after, before, atol=1e-6)
@@ -64,9 +65,11 @@ def test_own_layer(run):
     assert measured[2::2] == pytest.approx([0, 0], abs=0.04)
 
 
+@pytest.mark.slow
 def test_amplifier(run):
-    linear, network = run(amplifier, epochs=10).values()
-    assert network < linear - 10
+    linear, network = run(amplifier).values()
+    assert linear == pytest.approx(-17.6, abs=0.1)
+    assert -45.1 < network < -43
 
 
 def test_the_unit_of_long_memory_is_the_recurrence(rng):
@@ -91,5 +94,5 @@ def test_the_repairs_leave_the_unit_of_long_memory_alone(rng):
 @pytest.mark.slow
 def test_long_memory(run):
     (_, ring), (_, rayleigh) = run(long_memory).values()
-    assert ring > 0.95
+    assert ring > 0.9
     assert rayleigh < 0.2

@@ -184,6 +184,7 @@ def test_a_model_gets_the_values_of_direct_calls(make_model):
     assert_array_equal(make_model((6,), *holders()).get_weights()[1::2], expected)
 
 
+@pytest.mark.slow
 def test_a_saved_model_starts_alike_in_a_new_process(tmp_path):
     model = sequential((6,), *holders())
     model.save(tmp_path / "model.keras")
