@@ -1,6 +1,7 @@
 """Correct weight initializers for complex-valued networks in Keras 3."""
 
-from keras_cinit import initializers, layers
+from keras_cinit import guard as guard  # importing it installs its checks
+from keras_cinit import initializers, layers, losses, metrics, ops
 from keras_cinit.fans import compute_fans
 from keras_cinit.gains import activation_gain
 from keras_cinit.initializers.state_spaces import ComplexRing, LogUniformStep, S4DEigenvalues
@@ -40,5 +41,8 @@ __all__ = [
     "compute_fans",
     "initializers",
     "layers",
+    "losses",
+    "metrics",
+    "ops",
     "reinitialize",
 ]

@@ -1,114 +1,128 @@
-"""From an activation to the gain that keeps a signal's power, by quadrature."""
+"""From an activation to the gain that keeps a signal's power."""
 
-import inspect
+import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_cinit import activations, backend
-from keras_cinit.interleaved import deinterleave, interleave
+from keras_cinit.activations import Activation, ActivationLike
 
-# Nodes and their probabilities, for a given number of panels.
-Rule = Callable[[int], tuple[np.ndarray, np.ndarray]]
+# Points, and the probability that each stands for.
+Grid = tuple[np.ndarray, np.ndarray]
 
-_PANELS = 256
+# E|f(z)|² where it is known exactly. ReLU keeps half of each part, zReLU one quadrant of
+# four, and the cardioid's factor has a mean square of (1 + 1/2) / 4.
+_EXACT_POWERS: dict[Any, float] = {
+    keras.activations.linear: 1,
+    keras.activations.relu: 1 / 2,
+    activations.zrelu: 1 / 4,
+    activations.cardioid: 3 / 8,
+}
+# The powers of Keras's own activations, so that a deep model integrates each only once.
+_integrated: dict[Any, float] = {}
 
 
-def activation_gain(activation: Any) -> float:
-    """Return the gain g for which g² · E|f(z)|² = 1, for the ``"lecun"`` criterion.
+def activation_gain(activation: ActivationLike) -> float:
+    """Return the gain that makes up for the power which an activation takes away.
 
-    z is a circular Gaussian of unit power.
+    It is the g for which g² · E|f(z)|² = 1, where z is a circular Gaussian of unit power.
+    Layers with ``ComplexRayleigh("lecun", gain=g)`` and this activation keep their
+    input's power. Our layers choose that initializer by default.
 
     Args:
-        activation: What the layers take as ``activation`` (a name, or one of Keras's
-            activations, applied to each part), a layer such as ``ModReLU``, or any
-            function of a complex NumPy array.
+        activation: Anything that the layers take as ``activation``, with the same meaning:
+            a name, a layer such as ``ModReLU`` or ``ComplexActivation``, or a function of
+            one real tensor, which acts on each part separately.
+
+    Raises:
+        ValueError: If the output's power is zero or infinite, or the activation mixes
+            features, as a softmax does.
 
     >>> round(activation_gain("cardioid") ** 2, 4)
     2.6667
-    >>> round(activation_gain(lambda z: z * abs(z)) ** 2, 4)
+    >>> round(activation_gain(keras.ops.sigmoid), 3)
+    1.347
+    >>> from keras_cinit.layers import ComplexActivation
+    >>> square = ComplexActivation(lambda re, im: (re * re - im * im, 2 * re * im))
+    >>> round(activation_gain(square) ** 2, 4)
     0.5
     """
-    from_keras = getattr(activation, "__module__", "").startswith("keras.src.activations")
-    if callable(activation) and not (from_keras or isinstance(activation, keras.Layer)):
-        return _gain(activation, _circular_gaussian, activation)
-    return interleaved_gain(activation)
+    axis = getattr(activation, "axis", -1)
+    return output_power(activations.get(activation, axis), axis) ** -0.5
 
 
-def interleaved_gain(activation: Any) -> float:
-    """The gain of an activation that takes interleaved tensors."""
-    function = activations.get(activation)
-    if inspect.isfunction(function):  # on each part, so one dimension will do
-        return _gain(lambda x: 2**0.5 * _evaluate(function, x / 2**0.5), _gaussian, activation)
-    return _gain(lambda z: _evaluate(function, z), _circular_gaussian, activation)
+def output_power(activation: Activation, axis: int) -> float:
+    """Return E|f(z)|² for a circular Gaussian z of unit power, or refuse if it has none."""
+    if isinstance(activation, keras.layers.Activation):
+        activation = activation.activation
+    function = getattr(activation, "function", activation)
+    if exact := [power for known, power in _EXACT_POWERS.items() if known is function]:
+        return exact[0]
+    if hasattr(activation, "output_power"):  # our activation layers know their own
+        return _checked(activation, *[activation.output_power()] * 2)
+    if not activations.is_keras_elementwise(activation) or getattr(activation, "weights", False):
+        return _integrate(activation, axis, circular_gaussian)
+    key: Any = activation
+    if isinstance(activation, keras.Layer):
+        key = type(activation), repr(activation.get_config() | {"name": None})
+    if key not in _integrated:
+        _integrated[key] = _integrate(activation, axis, _equal_parts)
+    return _integrated[key]
 
 
-def real_gain(activation: activations.Activation) -> float:
-    """The gain for a real layer: g² · E[f(x)²] = 1 for x from N(0, 1)."""
-    return _gain(lambda x: _evaluate(activation, x), _gaussian, activation)
+def _integrate(activation: Activation, axis: int, grid: Any) -> float:
+    (fine, fine_weights), (coarse, coarse_weights) = grid(128), grid(64)
+    shape = activations.trial_shape(activation, axis, size=1)
+    z = np.concatenate([fine, coarse])  # one call, since JAX compiles for each shape
+    z = np.pad(z, (0, -z.size % math.prod(shape))).reshape(-1, *shape)
+    values = activations.evaluate(activation, z, axis).reshape(-1)
+    powers = np.abs(values.astype(complex)) ** 2
+    return _checked(
+        activation,
+        float(np.sum(fine_weights * powers[: fine.size])),
+        float(np.sum(coarse_weights * powers[fine.size :][: coarse.size])),
+    )
 
 
-def _gain(function: Callable[[np.ndarray], Any], rule: Rule, activation: Any) -> float:
-    def power(panels: int) -> float:
-        nodes, probabilities = rule(panels)
-        with backend.eager():
-            values = keras.ops.convert_to_numpy(function(nodes))
-        if values.shape != nodes.shape:
-            raise ValueError(
-                f"An activation must give one number for each input. {activation!r} "
-                f"gave shape {values.shape} for shape {nodes.shape}."
-            )
-        return float(np.sum(probabilities * np.abs(values).astype(float) ** 2))
-
+def _checked(activation: Activation, fine: float, coarse: float) -> float:
     # A pole, as complex tanh has, shows as a sum that changes with the grid.
-    fine, coarse = power(_PANELS), power(_PANELS // 2)
     if not (0 < fine < math.inf and math.isclose(fine, coarse, rel_tol=0.02)):
         raise ValueError(
             f"{activation!r} has no gain: its output's power must be finite and not "
             f"zero, but two grids gave {coarse:.4g} and {fine:.4g}. If it has poles, "
             "apply it to each part instead, as the name 'tanh' does."
         )
-    return fine**-0.5
-
-
-def _evaluate(activation: activations.Activation, nodes: np.ndarray) -> np.ndarray:
-    """Apply an activation of real tensors to real or complex nodes."""
-    is_complex = nodes.dtype.kind == "c"
-    shape, axis = [2 if is_complex else 1], -1
-    if isinstance(activation, keras.Layer):
-        axis = getattr(activation, "axis", -1)
-        if activation.weights:  # it needs the shape that they were made for
-            shape = [size or 1 for size in activation.get_build_config()["input_shape"][1:]]
-        else:  # a copy, as a call would build it
-            config = activation.get_config() | {"dtype": "float32"}
-            activation = activation.from_config(config)
-    shape = [-1, *shape]
-    if is_complex:
-        shape[axis] //= 2
-    x = np.pad(nodes, (0, -nodes.size % math.prod(shape[1:]))).reshape(shape)
-    x = interleave(x, axis) if is_complex else x
-    y = activation(keras.ops.convert_to_tensor(x.astype(np.float32)))
-    y = deinterleave(y, axis) if is_complex else keras.ops.convert_to_numpy(y)
-    return y.reshape(-1)[: nodes.size]
+    return fine
 
 
 def _legendre(start: float, stop: float, panels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the nodes and weights of Gauss-Legendre quadrature, with four to a panel."""
     nodes, weights = np.polynomial.legendre.leggauss(4)
     edges, width = np.linspace(start, stop, panels, endpoint=False, retstep=True)
     inside = (nodes + 1) * width / 2
     return np.add.outer(edges, inside).reshape(-1), np.tile(weights * width / 2, panels)
 
 
-def _gaussian(panels: int) -> tuple[np.ndarray, np.ndarray]:
+@functools.cache
+def gaussian(panels: int) -> Grid:
+    """Return real points that stand for N(0, 1). More panels give a finer grid."""
     x, weights = _legendre(-10, 10, 8 * panels)
     return x, weights * np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
 
 
-def _circular_gaussian(panels: int) -> tuple[np.ndarray, np.ndarray]:
-    # Panels end on the axes, where CReLU and zReLU break.
+def _equal_parts(panels: int) -> Grid:
+    """For a function of each part alone, one Gaussian can stand for both parts."""
+    x, probabilities = gaussian(2 * panels)
+    return x * (1 + 1j) / math.sqrt(2), probabilities
+
+
+@functools.cache
+def circular_gaussian(panels: int) -> Grid:
+    """Return complex points that stand for a circular Gaussian of unit power."""
+    # Panels end on the axes, where functions of each part have their kinks.
     radius, radial = _legendre(0, 8, panels)
     phase, angular = _legendre(0, 2 * math.pi, panels // 4)
     density = radius * np.exp(-(radius**2)) / math.pi
@@ -116,3 +130,25 @@ def _circular_gaussian(panels: int) -> tuple[np.ndarray, np.ndarray]:
         np.outer(radius, np.exp(1j * phase)).reshape(-1),
         np.outer(radial * density, angular).reshape(-1),
     )
+
+
+def interleaved_gain(activation: Any) -> float:
+    """The gain of an activation that takes interleaved tensors."""
+    return activation_gain(activation)
+
+
+def real_gain(activation: Activation) -> float:
+    """The gain for a real layer: g² · E[f(x)²] = 1 for x from N(0, 1)."""
+    z, weights = _equal_parts(128)
+    x = 2**0.5 * z.real
+    shape = [1]
+    if isinstance(activation, keras.Layer):
+        if activation.weights:
+            shape = [size or 1 for size in activation.get_build_config()["input_shape"][1:]]
+        else:
+            activation = activation.from_config(activation.get_config() | {"dtype": "float32"})
+    x = np.pad(x, (0, -x.size % math.prod(shape))).reshape(-1, *shape).astype("float32")
+    with backend.eager():
+        y = keras.ops.convert_to_numpy(activation(keras.ops.convert_to_tensor(x)))
+    power = float(np.sum(weights * y.reshape(-1)[: z.size].astype(float) ** 2))
+    return _checked(activation, power, power) ** -0.5

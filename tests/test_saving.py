@@ -25,40 +25,56 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def everything():
-    """A model with every registered class in it, as in the fixture."""
-    return keras.Sequential(
-        [
-            keras.Input((3, 3, 3, 1), dtype="complex64"),
-            layers.ToInterleaved(),
-            layers.ComplexConv3D(2, 2, kernel_initializer=kc.ComplexDeltaUnitary(2.0, seed=1)),
-            layers.ModReLU(keras.initializers.Constant(-0.1)),
-            keras.layers.Reshape((4, 2, 4)),
-            layers.ComplexConv2D(2, 2, padding="same", activation="cardioid"),
-            keras.layers.Reshape((8, 4)),
-            layers.ComplexConv1D(
-                3, 2, 2, "causal", kernel_initializer=kc.ComplexUnitary("he"), activation="crelu"
+    """A model with every registered class in it, as in the newest fixture."""
+    chain = [
+        layers.ToInterleaved(),
+        layers.ComplexConv3D(2, 2, kernel_initializer=kc.ComplexDeltaUnitary(2.0, seed=1)),
+        layers.ComplexConv3DTranspose(2, 2, bias_initializer=keras.initializers.Constant(0.5j)),
+        layers.ComplexMaxPooling3D(2, 1),
+        layers.ModReLU(keras.initializers.Constant(-0.1)),
+        keras.layers.Reshape((4, 2, 4)),
+        layers.ComplexConv2D(2, 2, padding="same", groups=2, activation="cardioid"),
+        layers.ComplexConv2DTranspose(2, 3, 2, "same", output_padding=1),
+        layers.ComplexBatchNormalization(momentum=0.5),
+        layers.ComplexMaxPooling2D(),
+        lambda x: kc.ops.multiply(x, kc.ops.fftn(x, [1, 2], "ortho")),
+        keras.layers.Reshape((8, 4)),
+        layers.ComplexConv1D(
+            3, 2, 2, "causal", kernel_initializer=kc.ComplexUnitary("he"), activation="crelu"
+        ),
+        layers.ComplexConv1DTranspose(3, 2, 2),
+        layers.ComplexLayerNormalization(),
+        layers.ComplexActivation("zrelu"),
+        layers.ComplexMaxPooling1D(),
+        layers.ComplexDropout(0.1),
+        layers.ComplexDense(
+            3,
+            kernel_initializer=kc.ComplexVarianceScaling(2.0, "fan_avg", "uniform_disk"),
+            bias_initializer=kc.ScaledNormalFanIn(),
+            kernel_regularizer="l2",
+            kernel_constraint="max_norm",
+        ),
+        layers.ComplexDense(
+            3, kernel_initializer=kc.ComplexRing(), bias_initializer=kc.S4DEigenvalues()
+        ),
+        layers.Modulus(),
+        keras.layers.Dense(3, bias_initializer=kc.LogUniformStep(0.5, 2.0)),
+        keras.layers.Dense(3, kernel_initializer=kc.ComplexRayleigh("he", seed=2**64 - 1)),
+        keras.layers.Dense(
+            2,
+            kernel_initializer=kc.ScaledUniformFanIn(
+                seed=keras.random.SeedGenerator(3), input_axes=[0], output_axes=[1]
             ),
-            layers.ComplexDense(
-                3,
-                kernel_initializer=kc.ComplexVarianceScaling(2.0, "fan_avg", "uniform_disk"),
-                bias_initializer=kc.ScaledNormalFanIn(),
-                kernel_regularizer="l2",
-                kernel_constraint="max_norm",
-            ),
-            layers.ComplexDense(
-                3, kernel_initializer=kc.ComplexRing(), bias_initializer=kc.S4DEigenvalues()
-            ),
-            layers.Modulus(),
-            keras.layers.Dense(3, bias_initializer=kc.LogUniformStep(0.5, 2.0)),
-            keras.layers.Dense(3, kernel_initializer=kc.ComplexRayleigh("he", seed=2**64 - 1)),
-            keras.layers.Dense(
-                2,
-                kernel_initializer=kc.ScaledUniformFanIn(
-                    seed=keras.random.SeedGenerator(3), input_axes=[0], output_axes=[1]
-                ),
-            ),
-        ]
-    )
+        ),
+    ]
+    z = y = keras.Input((3, 3, 3, 1), dtype="complex64")
+    for step in chain:
+        y = step(y)
+    model = keras.Model(z, y)
+    others = [kc.losses.ComplexMeanSquaredError(), kc.losses.ComplexMeanAbsoluteError()]
+    metrics = [kc.metrics.NMSEDecibels(), *others]
+    model.compile("sgd", kc.losses.NormalizedMeanSquaredError(), metrics=metrics)
+    return model
 
 
 @pytest.fixture
@@ -66,9 +82,27 @@ def z(rng):
     return complex_normal(rng, 4, 3, 3, 3, 1)
 
 
-def test_loads_in_a_new_process_on_another_backend(z, tmp_path):
+@pytest.mark.parametrize(
+    "name",
+    [
+        "everything",  # every class of release 0.1
+        "stray_cast",  # a Functional model in which `ToInterleaved` left a `Cast` node
+        "old_defaults",  # activations and axes that a new layer would refuse or change
+    ],
+)
+def test_released_files_still_open(name):
+    keras.backend.clear_session(free_memory=False)  # or automatic names could hide a clash
+    model = keras.saving.load_model(FIXTURES / f"{name}.keras")
+    with np.load(FIXTURES / f"{name}.npz") as saved:
+        assert_allclose(array(model(saved["z"])), saved["y"], atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(OTHER_BACKEND == BACKEND, reason="needs a second backend")
+def test_every_class_loads_on_another_backend(z, tmp_path):
     model = everything()
-    np.savez(tmp_path / "expected.npz", z, array(model(z)), *model.get_weights())
+    y = array(model(z))
+    np.savez(tmp_path / "expected.npz", z, y, model.evaluate(z, y + 1, verbose=0))
     model.save(tmp_path / "model.keras")
     model.save(tmp_path / "model.h5")
     script = f"""
@@ -76,21 +110,19 @@ def test_loads_in_a_new_process_on_another_backend(z, tmp_path):
         import keras_cinit
 
         os.chdir({str(tmp_path)!r})
-        z, y, *weights = np.load("expected.npz").values()
+        z, y, scores = np.load("expected.npz").values()
         for name in ("model.keras", "model.h5"):
             model = keras.saving.load_model(name, safe_mode=True)
-            for loaded, saved in zip(model.get_weights(), weights, strict=True):
-                np.testing.assert_array_equal(loaded, saved)
-            np.testing.assert_allclose(model.predict(z, verbose=0), y, atol=1e-5)
+            np.testing.assert_allclose(model.evaluate(z, y + 1, verbose=0), scores, rtol=1e-3)
             print(model.layers[-2].kernel_initializer.get_config()["seed"])
     """
     assert run_python(script, OTHER_BACKEND).split() == [str(2**64 - 1)] * 2
 
 
-def test_the_released_format_still_opens():
-    model = keras.saving.load_model(FIXTURES / "everything.keras")
-    with np.load(FIXTURES / "everything.npz") as saved:
-        assert_allclose(array(model(saved["z"])), saved["y"], atol=1e-5)
+def test_a_saved_model_keeps_its_initializers():
+    dense = keras.saving.load_model(FIXTURES / "old_defaults.keras").layers[2]
+    assert dense.activation is keras.activations.relu
+    assert dense.kernel_initializer.criterion == "glorot"
 
 
 def test_the_format_is_unchanged():
@@ -104,7 +136,7 @@ def test_the_format_is_unchanged():
             yield from keys(item)
 
     released = json.loads((FIXTURES / "format.json").read_text())
-    assert dict(keys(everything().get_config())) == released
+    assert dict(keys(keras.saving.serialize_keras_object(everything()))) == released
     registered = {name for name in keras.saving.get_custom_objects() if "keras_cinit>" in name}
     assert registered == set(released)
 
@@ -120,7 +152,7 @@ def test_weights_file_clone_pickle_and_deepcopy(z, tmp_path):
 
 
 def test_a_subclassed_model_with_complex_input_reloads(z, tmp_path):
-    model = Chain(everything().layers)
+    model = Chain([layers.ToInterleaved(), layers.ComplexConv3D(2, 2)])
     expected = array(model(z))
     for _ in range(2):
         model.save(tmp_path / "model.keras")

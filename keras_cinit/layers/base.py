@@ -1,15 +1,32 @@
-"""What every layer that takes interleaved features checks."""
+"""What all our layers share: an interleaved axis, input checks and a description."""
 
-from typing import Any
+import numbers
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import keras
 
 from keras_cinit.backend import Tensor
-from keras_cinit.interleaved import complex_features
+from keras_cinit.interleaved import ComplexDataError, checked_axis, complex_features, is_complex
+from keras_cinit.specs import LayerSpec, Role
+
+__all__ = ["is_complex"]
+
+#: A name such as ``"zeros"``, an initializer, or a function of ``(shape, dtype)``.
+InitializerLike: TypeAlias = str | keras.Initializer | Callable[..., Tensor]
+#: A name such as ``"l2"``, or a function from a tensor to its penalty.
+RegularizerLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
+#: A name such as ``"max_norm"``, or a function from a weight to its allowed value.
+ConstraintLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
+DataFormat: TypeAlias = Literal["channels_last", "channels_first"]
 
 
-def is_complex(x: Tensor) -> bool:
-    return "complex" in str(getattr(x, "dtype", ""))
+class _Assumed(int):
+    """An integer that the user did not write."""
+
+
+#: The default ``axis``. It equals -1, but a layer can tell that nobody chose it.
+LAST: int = _Assumed(-1)
 
 
 def resized(shape: Any, axis: int, size: int | None) -> tuple[int | None, ...]:
@@ -18,29 +35,101 @@ def resized(shape: Any, axis: int, size: int | None) -> tuple[int | None, ...]:
     return tuple(sizes)
 
 
-class InterleavedLayer(keras.Layer):
-    """A layer whose input is interleaved along ``axis``."""
+def number_within(name: str, value: Any, least: float, end: float, closed: bool = False) -> float:
+    """Return a number from ``least`` up to ``end``, which counts only if ``closed``."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if is_number and (least <= value < end or (closed and value == end)):
+        return float(value)
+    interval = f"[{least}, {end}{']' if closed else ')'}"
+    error = ValueError if is_number else TypeError
+    raise error(f"`{name}` must be a number in {interval}. Received: {name}={value!r}")
 
-    axis = -1
+
+class ComplexLayer(keras.Layer):
+    """A layer whose output is interleaved along ``axis``, or whose input is."""
+
+    role: ClassVar[Role]
+    # The constructor's arguments, which are also attributes and config keys.
+    _arguments: ClassVar[tuple[str, ...]] = ("axis",)
+
+    def __init__(self, axis: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = checked_axis(axis)
+        self._axis_is_assumed = axis is LAST
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
         # Before `build`, which could blame the shape, and before Keras casts.
-        self._refuse_complex(args[0] if args else kwargs.get("inputs"))
+        self._check_inputs(args[0] if args else kwargs.get("inputs"))
         return super().__call__(*args, **kwargs)
+
+    def _check_inputs(self, inputs: Tensor) -> None:
+        """Refuse to assume the last axis where there are signs of channels first."""
+        if not self._axis_is_assumed:
+            return
+        rank = len(getattr(inputs, "shape", ()))
+        source = getattr(inputs, "_keras_history", [None])[0]
+        if isinstance(source, ComplexLayer) and source.axis not in (-1, rank - 1):
+            reason = f"{source.name!r} before it has its features on axis {source.axis}"
+        elif rank > 2 and keras.config.image_data_format() == "channels_first":
+            reason = "Keras's image data format is 'channels_first'"
+        else:
+            return
+        raise ValueError(
+            f"{type(self).__name__} cannot tell which axis is interleaved: its default is the "
+            f"last, but {reason}. Give it `axis=1` for channels first, or `axis=-1`. "
+            f"Received: shape={tuple(inputs.shape)}"
+        )
+
+    def assume_axis(self, axis: int) -> None:
+        """Take the axis of the layer whose activation this is, unless the user gave one."""
+        if self._axis_is_assumed and not self.built:
+            self.axis, self._axis_is_assumed = axis, False
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+    def layer_spec(self) -> LayerSpec:
+        """Describe this layer to ``audit``, ``reinitialize`` and ``calibrate``."""
+        return LayerSpec(self.role, axis=self.axis, power_gain=self._power_gain())
+
+    def _power_gain(self) -> float:
+        """Return by how much a layer that passes values on raises their power in training."""
+        return 1.0
+
+    def get_config(self) -> dict[str, Any]:
+        serialize = keras.saving.serialize_keras_object
+        own = {name: serialize(getattr(self, name)) for name in self._arguments}
+        return super().get_config() | own
+
+
+class InterleavedLayer(ComplexLayer):
+    """A layer whose input is real, and interleaved along ``axis``."""
+
+    def __init__(self, axis: int, **kwargs: Any) -> None:
+        super().__init__(axis, **kwargs)
+        if not keras.backend.is_float_dtype(self.variable_dtype):
+            raise ValueError(
+                f"{type(self).__name__} keeps both parts in real variables and tensors, so "
+                f"use a dtype such as 'float32'. Received: dtype={self.variable_dtype!r}"
+            )
+
+    def build(self, input_shape: Any) -> None:
+        self._features(input_shape)
+
+    def _check_inputs(self, inputs: Tensor) -> None:
+        self._refuse_complex(inputs)
+        super()._check_inputs(inputs)
 
     def _refuse_complex(self, inputs: Tensor) -> None:
         if is_complex(inputs):
-            raise TypeError(
-                f"{type(self).__name__} takes complex features as interleaved real "
-                "ones. Convert the data with `interleave(z)`, or start the model with "
-                f"a `ToInterleaved` layer. Received: dtype={inputs.dtype}"
-            )
+            raise ComplexDataError.about(type(self).__name__, "features", inputs)
 
     def _as_float(self, inputs: Tensor) -> Tensor:
-        """Keras casts floats alone, but I/Q samples often come as integers."""
+        """Check the inputs, and cast I/Q samples that come as integers, as Keras does not."""
+        self._refuse_complex(inputs)  # wrappers such as TimeDistributed skip `__call__`
+        self._features(inputs.shape)
         if "float" in str(inputs.dtype):
             return inputs
-        self._refuse_complex(inputs)  # wrappers such as TimeDistributed skip `__call__`
         return keras.ops.cast(inputs, self.compute_dtype)
 
     def _features(self, input_shape: Any) -> int:

@@ -6,9 +6,10 @@ from typing import Any
 import keras
 
 from keras_cinit import checks
+from keras_cinit.activations import ActivationLike
 from keras_cinit.backend import Tensor
-from keras_cinit.layers.base import resized
-from keras_cinit.layers.linear import ComplexLinear
+from keras_cinit.layers.base import ConstraintLike, InitializerLike, RegularizerLike, resized
+from keras_cinit.layers.linear import SHARED_ARGUMENTS, ComplexLinear
 from keras_cinit.layers.product import by_block_kernel, by_split_inputs
 
 # What an unknown size counts as when choosing the cheaper product.
@@ -19,17 +20,52 @@ _SMALL_KERNEL = 2**14
 
 @keras.saving.register_keras_serializable("keras_cinit")
 class ComplexDense(ComplexLinear):
-    """``activation(x @ kernel + bias)`` over the last axis, with no conjugate.
+    __doc__ = f"""A complex dense layer: ``activation(x @ kernel + bias)``, with no conjugate.
+
+    The input has shape ``(..., 2 * inputs)`` and the output ``(..., 2 * units)``. Both are
+    real and interleaved along the last axis: re, im, re, im.
 
     Args:
-        units: The number of complex outputs. The output has twice as many features.
+        units: The number of complex outputs.
+{SHARED_ARGUMENTS}
+
+    Attributes:
+        kernel: Shape ``(2, inputs, units)``: the real part, then the imaginary part.
+        bias: Shape ``(2 * units,)``, interleaved like the output.
 
     >>> ComplexDense(3, activation="crelu")(keras.Input((10, 8))).shape
     (None, 10, 6)
     """
 
-    def __init__(self, units: int, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, axis=-1, **kwargs)
+    _arguments = (*ComplexLinear._arguments, "units")
+
+    def __init__(
+        self,
+        units: int,
+        activation: ActivationLike = None,
+        use_bias: bool = True,
+        kernel_initializer: InitializerLike | None = None,
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            -1,
+            activation,
+            use_bias,
+            kernel_initializer,
+            bias_initializer,
+            kernel_regularizer,
+            bias_regularizer,
+            activity_regularizer,
+            kernel_constraint,
+            bias_constraint,
+            **kwargs,
+        )
         self.units = checks.positive_integer("units", units)
         self.input_spec = keras.InputSpec(min_ndim=1)
         self.supports_masking = True
@@ -47,6 +83,3 @@ class ComplexDense(ComplexLinear):
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return resized(input_shape, -1, 2 * self.units)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"units": self.units}

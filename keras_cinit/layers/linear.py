@@ -1,72 +1,94 @@
 """The weights, bias and activation that dense and convolution layers share."""
 
+import contextlib
 import copy
-from collections.abc import Callable
-from typing import Any
+import math
+from typing import Any, ClassVar
 
 import keras
-from keras import constraints, initializers, regularizers
+from keras import constraints, regularizers
 
-from keras_cinit import activations
+from keras_cinit import activations, gains
+from keras_cinit.activations import Activation, ActivationLike
 from keras_cinit.backend import Tensor
 from keras_cinit.checks import Shape
-from keras_cinit.initializers.base import ComplexInitializer
-from keras_cinit.initializers.seeds import reseeded
+from keras_cinit.fans import compute_fans
 from keras_cinit.initializers.variance_scaling import ComplexRayleigh
-from keras_cinit.layers.base import InterleavedLayer
+from keras_cinit.layers import initialization
+from keras_cinit.layers.base import (
+    ComplexLayer,
+    ConstraintLike,
+    InitializerLike,
+    InterleavedLayer,
+    RegularizerLike,
+)
 from keras_cinit.specs import KernelSpec, LayerSpec
 
 _NORM_CONSTRAINTS = (constraints.MaxNorm, constraints.MinMaxNorm, constraints.UnitNorm)
 
+# The end of the "Args" in the docstring of each linear layer.
+SHARED_ARGUMENTS = """\
+        activation: ``"crelu"``, ``"zrelu"``, ``"cardioid"``, a ``ModReLU`` or
+            ``ComplexActivation`` layer, or an elementwise Keras activation or function,
+            which acts on each part separately.
+        use_bias: Whether to add a complex bias.
+        kernel_initializer: By default ``ComplexRayleigh`` with the activation's gain,
+            which is ``"he"`` for CReLU, or ``"glorot"`` if there is no activation. Ours
+            work whatever their ``storage``. A constant and ``"identity"`` give their
+            values, and ``"orthogonal"`` a unitary matrix. Any other fills each part
+            independently, which gives twice its variance as the power.
+        bias_initializer: Read like ``kernel_initializer``, with the kernel's fans.
+        kernel_regularizer: Sees both parts, so ``L2`` penalizes the sum of \\|w\\|².
+        bias_regularizer: Sees both parts of the bias.
+        activity_regularizer: Sees the interleaved output.
+        kernel_constraint: For a norm constraint, ``axis`` indexes the complex kernel and
+            the norm is the complex one. Any other constraint sees both parts.
+        bias_constraint: Sees both parts of the bias.
+        **kwargs: What every Keras layer takes, such as ``name`` and ``dtype``."""
+
 
 class ComplexLinear(InterleavedLayer):
-    """The base of the dense and convolution layers. All take these arguments.
+    """The base of the dense and convolution layers. A subclass gives the product."""
 
-    Args:
-        activation: ``"crelu"``, ``"zrelu"``, ``"cardioid"``, or an elementwise Keras
-            activation, which is applied to each part.
-        use_bias: Whether to add a complex bias.
-        kernel_initializer: By default ``ComplexRayleigh("glorot")``. Ours work
-            whatever their ``storage``. One of Keras's fills each part independently.
-        bias_initializer: Fills both parts of the bias.
-        kernel_regularizer: Sees both parts, so ``L2`` penalizes the sum of \\|w\\|².
-        bias_regularizer: Likewise.
-        kernel_constraint: A norm constraint's ``axis`` indexes the complex kernel,
-            and its norm is the complex one. Any other sees both parts.
-        bias_constraint: Sees both parts.
-
-    Attributes:
-        kernel: One real variable of shape ``(2, *kernel)``: real, then imaginary.
-        bias: One real variable, interleaved like the outputs.
-    """
+    role = "linear"
+    _arguments: ClassVar[tuple[str, ...]] = (
+        "use_bias",
+        "kernel_initializer",
+        "bias_initializer",
+        "kernel_regularizer",
+        "bias_regularizer",
+        "kernel_constraint",
+        "bias_constraint",
+    )
+    groups = 1
+    strides: Shape = ()
+    transposed = False
 
     def __init__(
         self,
-        activation: Any = None,
-        use_bias: bool = True,
-        kernel_initializer: Any = None,
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
-        *,
-        axis: int = -1,
+        axis: int,
+        activation: ActivationLike,
+        use_bias: bool,
+        kernel_initializer: InitializerLike | None,
+        bias_initializer: InitializerLike,
+        kernel_regularizer: RegularizerLike,
+        bias_regularizer: RegularizerLike,
+        activity_regularizer: RegularizerLike,
+        kernel_constraint: ConstraintLike,
+        bias_constraint: ConstraintLike,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        if not keras.backend.is_float_dtype(self.variable_dtype):
-            raise ValueError(
-                f"{type(self).__name__} keeps both parts in real variables, so use a "
-                f"dtype such as 'float32'. Received: dtype={self.variable_dtype!r}"
-            )
-        self.axis = axis
+        super().__init__(axis, activity_regularizer=activity_regularizer, **kwargs)
+        # A saved layer's activation comes as a config, and stays as it was saved.
+        self._activation_is_saved = isinstance(activation, dict)
+        if isinstance(activation, ComplexLayer):
+            activation.assume_axis(axis)
         self.activation = activations.get(activation, axis)
         self.use_bias = use_bias
         if kernel_initializer is None:
-            kernel_initializer = ComplexRayleigh("glorot")
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
+            kernel_initializer = _default_initializer(self.activation, axis)
+        self.kernel_initializer = initialization.get(kernel_initializer)
+        self.bias_initializer = initialization.get(bias_initializer)
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
         self.bias_regularizer = regularizers.get(bias_regularizer)
         self.kernel_constraint = constraints.get(kernel_constraint)
@@ -77,30 +99,48 @@ class ComplexLinear(InterleavedLayer):
 
     def _build(self, input_shape: Any, window: Shape, outputs: int) -> None:
         inputs = self._features(input_shape)
-        output_shape = self.compute_output_shape(input_shape)
+        if inputs % self.groups:
+            raise ValueError(
+                f"`groups` must divide the {inputs} complex input channels. Received: "
+                f"groups={self.groups}, shape={tuple(input_shape)}"
+            )
+        self._build_activation(self.compute_output_shape(input_shape))
         self.input_spec.axes = {self.axis: 2 * inputs}
+        shape = (*window, inputs // self.groups, outputs)
+        fan_in, fan_out = compute_fans(shape)
+        # With strides, each output of a transposed convolution meets a share of the window.
+        spread = math.prod(self.strides) if self.transposed else 1
+        fans = fan_in / spread, fan_out / self.groups
+        shape_misleads = self.transposed or self.groups > 1
         self.kernel = self.add_weight(
             name="kernel",
-            shape=(2, *window, inputs, outputs),
-            initializer=_for_both_parts(self.kernel_initializer),
+            shape=(2, *shape),
+            initializer=initialization.for_kernel(
+                self.kernel_initializer, shape, self.groups, fans if shape_misleads else None
+            ),
             regularizer=self.kernel_regularizer,
             constraint=_over_both_parts(self.kernel_constraint),
         )
         self.bias = None
         if self.use_bias:
-            initializer = self.bias_initializer
-            if isinstance(initializer, ComplexInitializer):
-                # A vector's laws are all elementwise, so the order does not matter.
-                initializer = initializer.replace(storage="concatenated")
             self.bias = self.add_weight(
                 name="bias",
                 shape=(2 * outputs,),
-                initializer=initializer,
+                initializer=initialization.for_bias(self.bias_initializer, outputs, fans),
                 regularizer=self.bias_regularizer,
                 constraint=self.bias_constraint,
             )
-        if isinstance(self.activation, keras.Layer) and not self.activation.built:
-            self.activation.build(output_shape)
+
+    def _build_activation(self, shape: Any) -> None:
+        activation: Any = self.activation
+        is_checked = isinstance(activation, ComplexLayer) and not self._activation_is_saved
+        if is_checked and (activation.axis - self.axis) % len(shape):
+            raise ValueError(
+                f"{type(self).__name__} interleaves axis {self.axis}, so its activation needs "
+                f"the same axis. Received: {activation!r} with axis={activation.axis}"
+            )
+        if isinstance(activation, keras.Layer) and not activation.built:
+            activation.build(shape)
 
     def call(self, inputs: Tensor) -> Tensor:
         outputs = self._product(self._as_float(inputs))
@@ -109,40 +149,31 @@ class ComplexLinear(InterleavedLayer):
         return self.activation(outputs)
 
     def layer_spec(self) -> LayerSpec:
+        """Describe this layer to ``audit``, ``reinitialize`` and ``calibrate``."""
         kernel = KernelSpec(
             self.kernel,
             storage="stacked",
-            strides=getattr(self, "strides", ()),
+            groups=self.groups,
+            strides=self.strides,
+            transposed=self.transposed,
             bias=self.bias,
             initializer=self.kernel_initializer,
         )
-        return LayerSpec("linear", [kernel], axis=self.axis)
+        return LayerSpec(self.role, [kernel], axis=self.axis)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "activation": activations.serialize(self.activation),
-            "use_bias": self.use_bias,
-            "kernel_initializer": initializers.serialize(self.kernel_initializer),
-            "bias_initializer": initializers.serialize(self.bias_initializer),
-            "kernel_regularizer": regularizers.serialize(self.kernel_regularizer),
-            "bias_regularizer": regularizers.serialize(self.bias_regularizer),
-            "kernel_constraint": constraints.serialize(self.kernel_constraint),
-            "bias_constraint": constraints.serialize(self.bias_constraint),
-        }
+        return super().get_config() | {"activation": activations.serialize(self.activation)}
 
 
-def _for_both_parts(initializer: Any) -> Callable[..., Tensor]:
-    if isinstance(initializer, ComplexInitializer):
-        return initializer.replace(storage="stacked")
-    return _EachPart(initializer)
-
-
-class _EachPart(initializers.Initializer):
-    def __init__(self, real: Any) -> None:
-        self.parts = real, reseeded(real, (repr(getattr(real, "seed", None)), "imag"))
-
-    def __call__(self, shape: Shape, dtype: Any = None) -> Tensor:
-        return keras.ops.stack([part(shape[1:], dtype=dtype) for part in self.parts])
+def _default_initializer(activation: Activation, axis: int) -> ComplexRayleigh:
+    """Keep the power through the activation. If there is none, or it has no gain, use Glorot."""
+    if activation is not keras.activations.linear:
+        with contextlib.suppress(ValueError):
+            power = gains.output_power(activation, axis)
+            if math.isclose(power, 1 / 2, rel_tol=1e-6):
+                return ComplexRayleigh("he")
+            return ComplexRayleigh("lecun", gain=power**-0.5)
+    return ComplexRayleigh("glorot")
 
 
 def _over_both_parts(constraint: Any) -> Any:

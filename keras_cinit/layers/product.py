@@ -13,13 +13,18 @@ from keras_cinit.interleaved import join_parts, split_parts
 RealProduct = Callable[[Tensor, Tensor], Tensor]
 
 
-def by_block_kernel(product: RealProduct, x: Tensor, kernel: Tensor) -> Tensor:
-    """Rearrange the kernel: each weight becomes the block [[re, im], [-im, re]]."""
+def block_kernel(kernel: Tensor) -> Tensor:
+    """Return the real kernel in which each weight is the block [[re, im], [-im, re]]."""
     *window, inputs, outputs = kernel.shape[1:]
     real, imag = ops.unstack(kernel)
     stack, reshape = arrays().stack, arrays().reshape
     blocks = stack([stack([real, imag], -1), stack([-imag, real], -1)], -3)
-    return product(x, reshape(blocks, (*window, 2 * inputs, 2 * outputs)))
+    return reshape(blocks, (*window, 2 * inputs, 2 * outputs))
+
+
+def by_block_kernel(product: RealProduct, x: Tensor, kernel: Tensor) -> Tensor:
+    """Rearrange the kernel, so that one real product does it all."""
+    return product(x, block_kernel(kernel))
 
 
 def by_split_inputs(product: RealProduct, x: Tensor, kernel: Tensor) -> Tensor:

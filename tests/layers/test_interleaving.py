@@ -9,15 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_cinit.layers import (
-    ComplexConv1D,
-    ComplexDense,
-    ModReLU,
-    Modulus,
-    ToInterleaved,
-    deinterleave,
-    interleave,
-)
+from keras_cinit.layers import ComplexDense, ToInterleaved, deinterleave, interleave
 
 
 @given(
@@ -95,30 +87,6 @@ def test_regression_with_an_imaginary_offset(rng):
     model.compile(keras.optimizers.SGD(0.3), "mse")
     model.fit(z, interleave(targets), epochs=10, verbose=0)
     assert power(deinterleave(model.predict(z, verbose=0)) - targets) < 1e-6
-
-
-LAYERS = [lambda: ComplexDense(2), lambda: ComplexConv1D(2, 1), ModReLU, Modulus]
-
-
-@pytest.mark.parametrize("make", LAYERS)
-def test_integer_samples(make):
-    layer, x = make(), np.array([[[3000, -4000]]], "int16")
-    assert_array_equal(array(layer(x)), array(layer(x.astype("float32"))), strict=True)
-
-
-@pytest.mark.parametrize("make", LAYERS)
-def test_an_odd_number_of_features(make):
-    for x in (keras.Input((4, 7)), np.ones((1, 4, 7), "float32")):
-        with pytest.raises(ValueError, match="interleaved.*even size, not 7"):
-            make()(x)
-
-
-@pytest.mark.parametrize("make", LAYERS)
-def test_a_complex_tensor_is_refused(make):
-    z = np.ones((1, 4, 3), "complex64")
-    for call in (lambda: make()(z), lambda: make()(keras.Input((4, 3), dtype="complex64"))):
-        with pytest.raises(TypeError, match="interleave.*ToInterleaved.*complex64"):
-            call()
 
 
 def test_to_interleaved_refuses_real_data():

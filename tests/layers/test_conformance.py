@@ -1,0 +1,227 @@
+"""What every public layer must do. A new layer joins by one row of ``ROWS``."""
+
+import inspect
+import re
+import textwrap
+
+import keras
+import numpy as np
+import pytest
+from helpers import BACKEND, OTHER_BACKEND, Chain, array, run_python
+from keras.initializers import Constant
+from numpy.testing import assert_allclose, assert_array_equal
+from references import value_and_gradient
+
+from keras_cinit import layers
+
+# name: role, the number of spatial axes, arguments
+ROWS = {
+    "ComplexDense": ("linear", 1, {"units": 3, "bias_initializer": Constant(1 - 2j)}),
+    "ComplexConv1D": ("linear", 1, {"filters": 2, "kernel_size": 2, "groups": 2}),
+    "ComplexConv2D": ("linear", 2, {"filters": 3, "kernel_size": 2, "activation": "cardioid"}),
+    "ComplexConv3D": ("linear", 3, {"filters": 1, "kernel_size": 2, "activation": "crelu"}),
+    "ComplexConv1DTranspose": ("linear", 1, {"filters": 3, "kernel_size": 3, "strides": 2}),
+    "ComplexConv2DTranspose": ("linear", 2, {"filters": 1, "kernel_size": 2, "padding": "same"}),
+    "ComplexConv3DTranspose": ("linear", 3, {"filters": 1, "kernel_size": 2}),
+    "ComplexBatchNormalization": ("normalization", 1, {"gamma_initializer": Constant(1j)}),
+    "ComplexLayerNormalization": ("normalization", 2, {"axis": [1, 3]}),
+    "ComplexDropout": ("passthrough", 1, {"rate": 0.25, "noise_shape": (None, 1, None)}),
+    "ComplexMaxPooling1D": ("passthrough", 1, {"padding": "same"}),
+    "ComplexMaxPooling2D": ("passthrough", 2, {"strides": 1}),
+    "ComplexMaxPooling3D": ("passthrough", 3, {"pool_size": (1, 2, 1)}),
+    "ComplexActivation": ("activation", 1, {"activation": "cardioid"}),
+    "ModReLU": ("activation", 1, {"bias_initializer": Constant(-0.25)}),
+    "Modulus": ("activation", 1, {}),
+    "ToInterleaved": ("passthrough", 1, {}),
+}
+each_layer = pytest.mark.parametrize("name", ROWS)
+each_layer_of_real_input = pytest.mark.parametrize("name", sorted({*ROWS} - {"ToInterleaved"}))
+
+
+def make(name, **options):
+    return getattr(layers, name)(**ROWS[name][2] | options)
+
+
+def data(name, channels=4):
+    """Multiples of 1/16, which half precision holds exactly."""
+    shape = (2, *[3] * ROWS[name][1], channels)
+    x = np.random.default_rng(0).integers(-32, 32, shape) / 16
+    return (x + 1j).astype("complex64") if name == "ToInterleaved" else x.astype("float32")
+
+
+def placeholder(x):
+    return keras.Input(x.shape[1:], dtype=x.dtype.name)
+
+
+def models_of(name):
+    x = data(name)
+    keras.backend.clear_session(free_memory=False)  # automatic names start anew, as on loading
+    inputs = placeholder(x)
+    yield "functional", keras.Model(inputs, make(name)(inputs))
+    yield "sequential", keras.Sequential([placeholder(x), make(name)])
+    yield "subclassed", Chain([make(name)])
+
+
+def test_every_public_layer_has_a_row():
+    assert set(ROWS) == set(layers.__all__) - {"interleave", "deinterleave"}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A folder with each layer in each kind of model and of file, and what it predicts."""
+    folder, rng = tmp_path_factory.mktemp("saved"), np.random.default_rng(0)
+    for name in ROWS:
+        for kind, model in models_of(name):
+            x = data(name)
+            model(x, training=True)
+            model.set_weights([w * rng.uniform(1, 2) for w in model.get_weights()])
+            np.savez(folder / f"{name}-{kind}.npz", x=x, y=array(model(x)))
+            model.save(folder / f"{name}-{kind}.keras")
+            # Keras cannot rebuild a subclassed model from an .h5 file, but its weights it can.
+            if kind == "subclassed":
+                model.save_weights(folder / f"{name}-{kind}.weights.h5")
+            else:
+                model.save(folder / f"{name}-{kind}.h5")
+    return folder
+
+
+def assert_loads(folder, backend, pattern):
+    script = f"""
+        import pathlib
+        import keras, numpy as np
+        import keras_cinit
+
+{textwrap.indent(inspect.getsource(Chain), " " * 8)}
+        for path in sorted(pathlib.Path({str(folder)!r}).glob({pattern!r})):
+            if path.suffix == ".npz":
+                continue
+            keras.backend.clear_session(free_memory=False)
+            stem = path.with_name(path.name.partition(".")[0])
+            expected = np.load(f"{{stem}}.npz")
+            if path.name.endswith(".weights.h5"):
+                model = keras.saving.load_model(f"{{stem}}.keras")
+                model.set_weights([0 * w for w in model.get_weights()])
+                model.load_weights(path)
+            else:
+                model = keras.saving.load_model(path, safe_mode=True)
+            y = keras.ops.convert_to_numpy(model(expected["x"]))
+            np.testing.assert_allclose(y, expected["y"], atol=1e-4, err_msg=path.name)
+            print(path.name)
+    """
+    return len(run_python(script, backend).split())
+
+
+def test_loads_in_a_new_process(saved):
+    assert assert_loads(saved, BACKEND, "*") == 6 * len(ROWS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", [OTHER_BACKEND, "numpy"])
+def test_loads_on_another_backend(saved, backend):
+    if backend == BACKEND:
+        pytest.skip("needs a second backend")
+    if backend == "numpy":
+        pytest.importorskip("jax", reason="Keras's NumPy backend convolves with JAX")
+    assert assert_loads(saved, backend, "*-functional.*") == 2 * len(ROWS)
+
+
+@each_layer
+def test_shape_role_and_config(name):
+    layer, x = make(name), data(name)
+    shape = tuple(layer(x).shape)
+    assert layer(placeholder(x)).shape == (None, *shape[1:])
+    spec = layer.layer_spec()
+    assert spec.role == ROWS[name][0]
+    assert [kernel.weight.path for kernel in spec.kernels] == [
+        weight.path for weight in layer.weights if weight.name == "kernel"
+    ]
+    assert layer.from_config(layer.get_config()).get_config() == layer.get_config()
+
+
+def test_descriptions_hold_what_the_tools_need():
+    up = layers.ComplexConv1DTranspose(2, 3, 2, data_format="channels_first")
+    grouped = layers.ComplexConv1D(2, 3, groups=2)
+    for layer in (up, grouped):
+        layer.build((None, 4, 4))
+    (kernel,) = up.layer_spec().kernels
+    assert (up.layer_spec().axis, kernel.strides, kernel.transposed) == (1, (2,), True)
+    assert kernel.bias is up.bias
+    assert grouped.layer_spec().kernels[0].groups == 2
+    assert layers.ComplexDropout(0.75).layer_spec().power_gain == 4
+    assert layers.ComplexMaxPooling1D(2).layer_spec().power_gain == 1.5
+
+
+@each_layer
+def test_help_names_every_argument(name):
+    cls = getattr(layers, name)
+    documented = set(re.findall(r"^ {4}\**(\w+): ", inspect.getdoc(cls), re.MULTILINE))
+    assert set(inspect.signature(cls.__init__).parameters) - {"self"} <= documented
+    assert ">>> " in cls.__doc__
+
+
+@each_layer_of_real_input
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_mixed_precision(name, policy):
+    full, half, x = make(name), make(name, dtype=policy), data(name)
+    expected = array(full(x))
+    half.build(x.shape)
+    half.set_weights(full.get_weights())
+    y = array(half(x))
+    assert y.dtype == half(placeholder(x)).dtype == policy.removeprefix("mixed_")
+    assert_allclose(y.astype(float), expected, atol=0.03 * abs(expected).max())
+    assert {weight.dtype for weight in half.weights} <= {"float32"}
+
+
+# PyTorch's compiler needs a C++ toolchain, and minutes.
+@pytest.mark.parametrize(
+    ("policy", "jit_compile"),
+    [
+        ("mixed_float16", "auto"),
+        pytest.param("float32", BACKEND != "torch", marks=pytest.mark.slow),
+    ],
+)
+def test_all_train(policy, jit_compile):
+    keras.config.set_dtype_policy(policy)
+    x = [data(name) for name in ROWS]
+    inputs = [placeholder(values) for values in x]
+    outputs = [
+        keras.layers.Flatten()(make(name)(h if name == "ToInterleaved" else layers.ModReLU()(h)))
+        for name, h in zip(ROWS, inputs, strict=True)
+    ]
+    model = keras.Model(inputs, keras.ops.concatenate(outputs, -1))
+    model.compile("adam", "mse", jit_compile=jit_compile, auto_scale_loss=False)
+    before = [array(weight) for weight in model.trainable_weights]
+    assert np.isfinite(model.train_on_batch(x, np.ones((2, model.output_shape[1]))))
+    for weight, old in zip(model.trainable_weights, before, strict=True):
+        assert np.isfinite(array(weight)).all(), weight.path
+        assert (array(weight) != old).any(), weight.path
+
+
+@each_layer_of_real_input
+def test_finite_on_degenerate_data(name):
+    layer, x = make(name), data(name)[:1]  # a batch of one
+    layer.build(x.shape)
+    real, equal = x * [1, 0, 1, 0], np.repeat(x[..., ::2], 2, -1)
+
+    def on_each(stack):
+        return keras.ops.stack([layer(x, training=True) for x in keras.ops.unstack(stack)])
+
+    cases = np.stack([0 * x, real, equal, 1e6 * equal]).astype("float32")
+    assert all(np.isfinite(result).all() for result in value_and_gradient(on_each, cases))
+
+
+@each_layer_of_real_input
+def test_integer_samples(name):
+    layer, x = make(name), (1000 * data(name)).astype("int16")
+    assert_array_equal(array(layer(x)), array(layer(x.astype("float32"))), strict=True)
+
+
+@each_layer_of_real_input
+def test_bad_input_is_refused(name):
+    odd, z = data(name, channels=7), data(name).astype("complex64")
+    for x in (odd, placeholder(odd)):
+        with pytest.raises(ValueError, match="interleaved.*even size, not 7"):
+            make(name)(x)
+    for x in (z, placeholder(z)):
+        with pytest.raises(TypeError, match="interleave.*ToInterleaved.*complex64"):
+            make(name)(x)

@@ -1,0 +1,179 @@
+"""Convolutions, transposed convolutions and pooling, against NumPy and SciPy."""
+
+import keras
+import numpy as np
+import pytest
+from helpers import array, complex_normal, kernel_of, only_on, sequential
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+from references import (
+    REFERENCE_ACTIVATIONS,
+    assert_like_reference,
+    both_data_formats,
+    correlate,
+    packed,
+    padded,
+    spread,
+    unpacked,
+    value_and_gradient,
+)
+
+from keras_cinit import layers
+from keras_cinit.layers import deinterleave, interleave
+
+
+def check(layer, reference, z, axis, rng):
+    x = packed(z, axis)
+    layer.build(x.shape)
+    assert_like_reference(layer, lambda x: packed(reference(unpacked(x, axis)), axis), x, rng)
+    assert layer.compute_output_shape(x.shape) == packed(reference(z), axis).shape
+
+
+@both_data_formats
+@pytest.mark.parametrize(
+    ("size", "strides", "padding", "dilation", "groups"),
+    [
+        ((3,), 1, "valid", 1, 1),
+        ((3,), 1, "causal", 2, 2),
+        ((4,), 2, "causal", 1, 1),
+        ((2,), 3, "same", 1, 4),
+        ((3, 2), 2, "valid", 1, 2),
+        ((1, 1), 1, "valid", 1, 2),
+        ((2, 3), 1, "same", 2, 1),
+        ((2, 1, 3), 2, "same", 1, 2),
+    ],
+)
+def test_convolution(rng, size, strides, padding, dilation, groups, data_format, axis):
+    layer = getattr(layers, f"ComplexConv{len(size)}D")(
+        *(8, np.array(size), strides, padding, data_format, dilation, groups, "cardioid"),
+        bias_initializer="random_normal",
+    )
+
+    def reference(z):
+        linear = correlate(z, kernel_of(layer), strides, padding, dilation)
+        return REFERENCE_ACTIVATIONS["cardioid"](linear + deinterleave(layer.bias))
+
+    check(layer, reference, complex_normal(rng, 2, *(7, 6, 5)[: len(size)], 4), axis, rng)
+
+
+@both_data_formats
+@pytest.mark.parametrize(
+    ("size", "strides", "padding", "extra", "dilation", "starts"),
+    [
+        ((3,), 1, "valid", None, 1, [0]),
+        ((2,), 3, "valid", None, 1, [0]),
+        ((3,), 1, "same", None, 2, [2]),
+        ((3,), 2, "valid", 1, 1, [0]),
+        ((3,), 2, "same", 0, 1, [1]),
+        ((4,), 2, "same", 1, 1, [1]),
+        ((3, 4), 2, "same", None, 1, [0, 1]),
+        ((2, 3), 1, "valid", None, 2, [0, 0]),
+        ((2, 1, 3), 2, "same", None, 1, [0, 0, 0]),
+        ((2, 1, 2), 1, "same", None, 2, [1, 0, 1]),
+    ],
+)
+def test_transposed(rng, size, strides, padding, extra, dilation, starts, data_format, axis):
+    name, z = f"Conv{len(size)}DTranspose", complex_normal(rng, 2, *(4, 3, 2)[: len(size)], 3)
+    options = {"output_padding": extra, "dilation_rate": dilation}
+    stock = getattr(keras.layers, name)(2, size, strides, padding, **options)
+    lengths = stock.compute_output_shape(z.shape)[1:-1]
+    layer = getattr(layers, f"Complex{name}")(
+        2, size, strides, padding, data_format=data_format, bias_initializer="he_normal", **options
+    )
+
+    def reference(z):
+        y = spread(z, kernel_of(layer), strides, dilation, starts, lengths)
+        return y + deinterleave(layer.bias)
+
+    check(layer, reference, z, axis, rng)
+
+
+@only_on("torch")
+def test_like_pytorchs_complex_convolutions(rng):
+    import torch
+
+    z = complex_normal(rng, 2, 4, 5, 5)
+    for layer, order, theirs in (
+        (
+            layers.ComplexConv2D(6, 3, groups=2, data_format="channels_first"),
+            (3, 2, 0, 1),
+            lambda z, w: torch.conv2d(z, w, groups=2),
+        ),
+        (
+            layers.ComplexConv2DTranspose(6, 3, 2, data_format="channels_first"),
+            (2, 3, 0, 1),
+            lambda z, w: torch.conv_transpose2d(z, w, stride=2),
+        ),
+    ):
+        y = layer(interleave(z, 1))
+        w = torch.tensor(kernel_of(layer), dtype=torch.complex64, requires_grad=True)
+        expected = theirs(torch.tensor(z), w.permute(order))
+        assert_allclose(deinterleave(y, 1), array(expected), atol=1e-5)
+        (y**2).sum().backward()
+        (expected.abs() ** 2).sum().backward()
+        real, imag = array(layer.kernel.value.grad)
+        assert_allclose(real + 1j * imag, array(w.grad), atol=1e-3)
+
+
+def largest(z, size, strides, padding):
+    rank = len(size)
+    views = sliding_window_view(padded(z, size, strides, padding), size, range(1, rank + 1))
+    views = views[:, *(slice(None, None, strides),) * rank]
+    views = views.reshape(*views.shape[: rank + 2], -1)
+    return np.take_along_axis(views, abs(views).argmax(-1)[..., None], -1)[..., 0]
+
+
+@both_data_formats
+@pytest.mark.parametrize(
+    ("size", "strides", "padding"),
+    [
+        ((2,), 2, "valid"),
+        ((4,), 1, "same"),
+        ((1,), 3, "same"),
+        ((3, 2), 2, "same"),
+        ((2, 2), 3, "valid"),
+        ((2, 1, 3), 2, "same"),
+    ],
+)
+def test_max_pooling(rng, size, strides, padding, data_format, axis):
+    layer = getattr(layers, f"ComplexMaxPooling{len(size)}D")(size, strides, padding, data_format)
+    z = complex_normal(rng, 2, *(7, 6, 5)[: len(size)], 3)
+    check(layer, lambda z: largest(z, size, strides, padding), z, axis, rng)
+
+
+def test_of_equal_moduli_the_first_wins():
+    x = np.array([[[3, 4], [5, 0], [0, -5], [0, 0], [0, 0], [0, 0]]], "float32")
+    y, gradient = value_and_gradient(layers.ComplexMaxPooling1D(3), x)
+    assert_array_equal(y, [[[3, 4], [0, 0]]])
+    assert_array_equal(gradient[0, :, 0], [1, 0, 0, 1, 0, 0])
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("float16", 1e3), ("float16", 1e-4)])
+def test_pooling_compares_moduli_whose_squares_do_not_fit(dtype, size):
+    x = size * np.array([[[1, 0], [0, 2]]])
+    assert_allclose(array(layers.ComplexMaxPooling1D(dtype=dtype)(x))[0, 0], x[0, 1], rtol=1e-3)
+
+
+def test_unknown_lengths(rng):
+    up = layers.ComplexConv1DTranspose(2, 2, 2)
+    model = sequential((None, 4), layers.ComplexMaxPooling1D(3, 2, "same"), up)
+    assert model.output_shape == (None, None, 4)
+    for length in (5, 6, 7):  # from the third, TensorFlow traces with an unknown length
+        z = complex_normal(rng, 2, length, 2)
+        pooled = largest(z, (3,), 2, "same")
+        expected = spread(pooled, kernel_of(up), 2, 1, [0], [2 * pooled.shape[1]])
+        assert_allclose(deinterleave(model.predict_on_batch(interleave(z))), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"), [(layers.ComplexDense(5), (8,)), (layers.ComplexConv1D(5, 2), (3, 8))]
+)
+def test_spectral_normalization_gives_a_complex_norm_of_one(rng, layer, shape):
+    stock = keras.layers.SpectralNormalization(keras.layers.Dense(3), power_iterations=50)
+    model = sequential(shape, keras.layers.SpectralNormalization(layer), stock)
+    x = rng.normal(size=(2, *shape))
+    model.compile("sgd", "mse")
+    assert np.isfinite(model.train_on_batch(x, np.ones((2, *model.output_shape[1:]))))
+    model(x, training=True)
+    assert np.linalg.norm(kernel_of(layer).reshape(-1, 5), 2) == pytest.approx(1, rel=1e-4)
+    assert np.linalg.norm(array(stock.layer.kernel), 2) == pytest.approx(1, rel=1e-3)
