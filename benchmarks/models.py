@@ -55,4 +55,4 @@ for name, template in {
             builder().save(path := Path(folder, f"{law}.keras"))
             loaders[law] = partial(keras.saving.load_model, path)
         for action, calls in {"build": builders, "load": loaders}.items():
-            compare(f"{action} {name}", calls.pop("ComplexRayleigh"), calls, 1)
+            compare(f"{action} {name}", calls.pop("ComplexRayleigh"), calls, 1, seconds=3)
