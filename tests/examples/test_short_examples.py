@@ -9,7 +9,7 @@ import own_layer
 import pytest
 import rayleigh_distribution
 import save_and_load
-from helpers import array, assert_same_weights, complex_normal
+from helpers import array, assert_same_weights, complex_normal, only_on
 from numpy.testing import assert_allclose
 
 from keras_cinit import ComplexRing, calibrate, reinitialize
@@ -66,6 +66,7 @@ def test_own_layer(run):
 
 
 @pytest.mark.slow
+@only_on("tensorflow", "jax")  # its 14,000 steps are too slow on PyTorch
 def test_amplifier(run):
     linear, network = run(amplifier).values()
     assert linear == pytest.approx(-17.6, abs=0.1)
