@@ -13,11 +13,11 @@ from keras_cinit.initializers.variance_scaling import (
     ScaledUniformFanIn,
 )
 from keras_cinit.models.audit import audit
+from keras_cinit.models.audit.finding import Finding
+from keras_cinit.models.audit.report import Report
 from keras_cinit.models.calibrate import calibrate
 from keras_cinit.models.changes import Changes
-from keras_cinit.models.findings import Finding
 from keras_cinit.models.reinitialize import reinitialize
-from keras_cinit.models.report import Report
 from keras_cinit.specs import KernelSpec, LayerSpec
 
 __all__ = [

@@ -9,6 +9,8 @@ import keras
 import numpy as np
 import pytest
 
+import keras_cinit
+
 ROOT = Path(__file__).parent.parent
 BACKEND = keras.config.backend()
 BACKENDS = [name for name in ("tensorflow", "jax", "torch") if importlib.util.find_spec(name)]
@@ -100,3 +102,9 @@ both_kinds_of_model = pytest.mark.parametrize("make_model", [sequential, subclas
 def assert_same_weights(model, weights):
     for now, before in zip(model.get_weights(), weights, strict=True):
         np.testing.assert_array_equal(now, before)
+
+
+def recommended(finding, model, x):
+    """Make the call that a finding recommends, as its text gives it."""
+    call = finding.fix.partition(", or ")[0]
+    return eval(call, vars(keras_cinit) | {"model": model, "x": x})

@@ -1,1 +1,1 @@
-"""Tools for whole models: audit, reinitialize and calibrate."""
+"""The model tools. `structure` reads a model, `planning` decides what each kernel needs."""

@@ -2,19 +2,32 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
+
+from keras_cinit import backend
+
+Assign = Callable[[keras.Variable, Any], None]
 
 _QUIET_SECONDS = 2.0
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Changes:
-    """What :func:`reinitialize` or :func:`calibrate` did, by kernel name."""
+    """What :func:`reinitialize` or :func:`calibrate` did. Each kernel is in one of two dicts.
 
-    #: What was done to each kernel that changed.
+    >>> dense = keras.layers.Dense(4, name="frozen", trainable=False)
+    >>> from keras_cinit import reinitialize
+    >>> reinitialize(keras.Sequential([keras.Input((8,)), dense]))
+    changed 0
+    skipped 1
+      frozen: frozen
+    """
+
+    #: What was done to each kernel that changed, by its name.
     changed: dict[str, str]
     #: Why each other kernel, or other layer with weights, was left alone.
     skipped: dict[str, str]
@@ -27,16 +40,21 @@ class Changes:
         return "\n".join(lines)
 
 
-def assign_all(values: Iterable[tuple[keras.Variable, Any]]) -> None:
-    """Assign each value as it is made. On any error, put back the old ones."""
-    before = []
+@contextmanager
+def all_or_nothing() -> Iterator[Assign]:
+    """Yield a function that assigns a variable. On any error, put back the old values."""
+    before: dict[int, tuple[keras.Variable, Any]] = {}
+
+    def assign(variable: keras.Variable, value: Any) -> None:
+        if id(variable) not in before:
+            before[id(variable)] = variable, backend.snapshot(variable)
+        backend.assign(variable, value)
+
     try:
-        for variable, value in values:
-            before.append((variable, keras.ops.convert_to_numpy(variable)))
-            variable.assign(value)
+        yield assign
     except BaseException:
-        for variable, value in reversed(before):
-            variable.assign(value)
+        for variable, value in before.values():
+            backend.assign(variable, value)
         raise
 
 

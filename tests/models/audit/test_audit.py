@@ -217,7 +217,14 @@ def test_it_changes_nothing(rng, make_model):
 def test_presentation(rng):
     model = sequential((4,), ComplexDense(3, name="a<b>[red]"), layers.Dense(2))
     report = kc.audit(model, rng.normal(size=(8, 4)))
-    assert str(report).splitlines()[2].split()[:6] == ["a<b>[red]", "2×3", "complex", "2", "→", "3"]
+    assert str(report).splitlines()[2].split()[:6] == [
+        "a<b>[red]",
+        "2x3",
+        "complex",
+        "2",
+        "->",
+        "3",
+    ]
     assert "<td>a&lt;b&gt;[red]</td>" in report._repr_html_()
     assert "audit(model, x)" in str(kc.audit(model))
     figure = report.plot()

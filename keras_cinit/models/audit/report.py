@@ -11,9 +11,13 @@ import rich.console
 import rich.table
 import rich.text
 
-from keras_cinit.models.findings import Finding
+from keras_cinit.models.audit.finding import Finding
+from keras_cinit.models.structure.inventory import NORMALIZATION
 
 _HEADINGS = ("layer", "kernel", "fans", "power", "He", "Glorot", "output", "gradient")
+
+# The report is all ASCII, so that it prints into a file in any encoding, as on Windows.
+_RULE_UNDER_HEADINGS = rich.box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 class Row(NamedTuple):
@@ -33,7 +37,18 @@ class Row(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    """What :func:`audit` saw. It prints as a table, and shows as one in a notebook."""
+    """What :func:`audit` saw. It prints as a table, and shows as one in a notebook.
+
+    >>> from keras_cinit import audit
+    >>> dense = keras.layers.Dense(1, kernel_initializer="ones", name="sum")
+    >>> audit(keras.Sequential([keras.Input((8,)), dense]))  # doctest: +NORMALIZE_WHITESPACE
+    layer kernel   fans power   He Glorot
+    -------------------------------------
+    sum   8x1    8 -> 1     1 0.25  0.222
+    <BLANKLINE>
+    No findings.
+    To check signals and gradients too, pass data: audit(model, x).
+    """
 
     #: One named tuple for each kernel: ``name``, ``shape``, ``complex``, ``fan_in``,
     #: ``fan_out``, ``power``, ``he_power``, ``glorot_power``, ``output_power`` and
@@ -47,7 +62,7 @@ class Report:
     with_data: bool
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the report in strict JSON's types: NaN and infinity become None."""
+        """Return the report in the types of strict JSON, in which NaN and infinity become None."""
         return {
             "layers": [_json_ready(row._asdict()) for row in self.layers],
             "findings": [_json_ready(vars(finding)) for finding in self.findings],
@@ -81,13 +96,15 @@ class Report:
         """The table, with its headings first."""
         table = [list(_HEADINGS)]
         for row in self.layers:
-            shape = "×".join(map(str, row.shape)) + " complex" * row.complex
+            shape = "x".join(map(str, row.shape)) + " complex" * row.complex
             powers = ("" if power is None else f"{power:.3g}" for power in row[-5:])
-            table.append([row.name, shape, f"{row.fan_in:g} → {row.fan_out:g}", *powers])
+            table.append([row.name, shape, f"{row.fan_in:g} -> {row.fan_out:g}", *powers])
         return [cells if self.with_data else cells[:-2] for cells in table]
 
     def _verdict(self) -> list[str]:
         lines = [str(finding) for finding in self.findings] or ["No findings."]
+        unchecked = {name: why for name, why in self.skipped.items() if why != NORMALIZATION}
+        lines += [f"Not checked: the weights of {name}. {why}." for name, why in unchecked.items()]
         if not self.layers:
             lines.append("The model has no kernels of a known kind.")
         if not self.with_data:
@@ -98,7 +115,7 @@ class Report:
         headings, *rows = self._cells()
         table = rich.table.Table(
             *headings,
-            box=rich.box.SIMPLE_HEAD,
+            box=_RULE_UNDER_HEADINGS,
             show_edge=False,
             pad_edge=False,
             collapse_padding=True,

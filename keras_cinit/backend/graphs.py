@@ -1,0 +1,42 @@
+"""The private names through which Keras's graph of symbolic tensors is read."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras.src.models.functional import Functional, unpack_singleton
+
+
+def _graph_of(operation: Any) -> Functional | None:
+    if type(operation).call is keras.Sequential.call:
+        operation = operation._functional
+    return operation if getattr(type(operation), "call", None) is Functional.call else None
+
+
+def runs_a_graph(operation: Any) -> bool:
+    """Whether its `call` is that of a Functional model, and not one that a subclass wrote."""
+    return _graph_of(operation) is not None
+
+
+def run_graph(model: Any, inputs: Any, call: Callable[..., Any]) -> Any:
+    """Go through a model's graph, with ``call(operation, *args, **kwargs)`` for each node."""
+    graph = _graph_of(model)
+    assert graph is not None
+    is_plain = isinstance(inputs, keras.KerasTensor) and len(graph.inputs) == 1
+    if not (is_plain and len(inputs.shape) == len(graph.inputs[0].shape)):
+        inputs = graph._standardize_inputs(inputs)
+    return unpack_singleton(graph._run_through_graph(inputs, call_fn=call))
+
+
+def origin(tensor: keras.KerasTensor) -> tuple[Any, Any, Any, list[Any]] | None:
+    """Return the operation that made a tensor, with that call's arguments and outputs."""
+    operation, index, _ = getattr(tensor, "_keras_history", (None, 0, 0))
+    if operation is None:
+        return None
+    node = operation._inbound_nodes[index]
+    return operation, node.arguments.args, node.arguments.kwargs, node.outputs
+
+
+def symbolic_calls_to(function: Callable[..., Any]) -> dict[str, Any]:
+    """The attributes that send a layer's symbolic calls to a function, and record them aside."""
+    return {"symbolic_call": function, "_inbound_nodes": [], "_outbound_nodes": []}

@@ -1,0 +1,107 @@
+"""What becomes of each signal on its way to the next kernel, found in one backward sweep."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from keras_cinit.models.planning.responses import Curve, curve_of
+from keras_cinit.models.structure.graph import Graph, Node, Value
+
+# Logits of this power, from a product of two towers, keep the first loss near chance.
+_POWER_OF_A_SCORE = 0.25
+
+End = Literal["kernel", "output", "normalization", "branch", "product", "score"]
+
+
+class Route(NamedTuple):
+    # The first activation on the way.
+    activation: Curve | None = None
+    # The power that the signal should have, where 1 is that of an ordinary layer's.
+    share: float = 1.0
+    ends: frozenset[End] = frozenset()
+    # What lies on the way that cannot be explained.
+    obstacle: Node | None = None
+    # Whether a gradient would come back to a signal of zeros.
+    moves_zeros: bool = False
+
+
+def _ending(end: End, share: float = 1.0, moves_zeros: bool = True) -> Route:
+    return Route(None, share, frozenset([end]), None, moves_zeros)
+
+
+def find_routes(
+    graph: Graph,
+    branches: dict[Node, list[Value]],
+    is_zero: Callable[[Node], bool],
+    is_alive_at_zero: Callable[[Curve], bool],
+) -> dict[Node, Route]:
+    """Return the route of each node's output, from before any activation of its own."""
+    routes: dict[Node, Route] = {}
+    blocks = sum(map(len, branches.values()))
+
+    def through(user: Node, value: Value) -> Route:
+        onward = routes[user]
+        match user.role:
+            case "passthrough" | "activation":
+                return onward
+            case "scale":
+                # A kernel makes up for a constant that amplifies, but not for a weight that does.
+                gain = min(user.power_gain, 1) if user.has_unknown_weights else user.power_gain
+                return onward._replace(share=min(1, onward.share / gain) if gain else 1)
+            case "normalization":
+                route = _ending("normalization", moves_zeros=onward.moves_zeros)
+                return route._replace(activation=onward.activation)
+            case "softmax":
+                return onward._replace(activation=None, share=1)
+            case "linear" | "recurrent" | "attention":
+                return _ending("kernel", moves_zeros=onward.moves_zeros and not is_zero(user))
+            case "sum" if user in branches:
+                return _ending("branch", 1 / blocks) if value in branches[user] else onward
+            case "sum":
+                return onward._replace(share=onward.share / len(user.inputs), moves_zeros=True)
+            case "product":
+                is_a_branch = "branch" in onward.ends
+                return _ending("product", onward.share if is_a_branch else 1)
+            case "contraction":
+                return _through_contraction(user, value, onward)
+        return Route(obstacle=user, moves_zeros=True)
+
+    for node in reversed(graph.nodes):
+        found = [through(user, value) for value in node.outputs for user in value.users]
+        found += [_ending("output") for value in node.outputs if value.is_output]
+        route = _merged(found)
+        if curve := curve_of(node):
+            # One unknown layer after the activation is no obstacle, but an unknown sum may be one.
+            obstacle = route.obstacle if route.obstacle and len(route.obstacle.inputs) > 1 else None
+            moves_zeros = route.moves_zeros and is_alive_at_zero(curve)
+            route = route._replace(activation=curve, obstacle=obstacle, moves_zeros=moves_zeros)
+        routes[node] = route
+    return routes
+
+
+def _merged(routes: list[Route]) -> Route:
+    if len(routes) == 1:
+        return routes[0]
+    obstacles = [route.obstacle for route in routes if route.obstacle]
+    return Route(
+        next((route.activation for route in routes if route.activation), None),
+        min((route.share for route in routes), default=1),
+        frozenset(end for route in routes for end in route.ends),
+        max(obstacles, key=lambda node: len(node.inputs), default=None),
+        any(route.moves_zeros for route in routes),
+    )
+
+
+def _through_contraction(node: Node, value: Value, onward: Route) -> Route:
+    if any(_holds_probabilities(other) for other in node.inputs if other is not value):
+        return onward  # a weighted mean
+    if onward.ends <= {"output", "branch"} and not onward.obstacle:
+        terms = node.inputs[0].shape[-1]
+        return _ending("score", math.sqrt(_POWER_OF_A_SCORE * onward.share / terms))
+    return Route(obstacle=node, moves_zeros=True)
+
+
+def _holds_probabilities(value: Value) -> bool:
+    while value.source and value.source.role == "passthrough" and value.source.inputs:
+        value = value.source.inputs[0]
+    return value.source is not None and value.source.role == "softmax"

@@ -1,0 +1,269 @@
+"""The power that each kernel needs, from what comes before it and what follows."""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from keras_cinit import backend
+from keras_cinit.models.planning.branches import find_branches
+from keras_cinit.models.planning.responses import Response, Responses, own_curve
+from keras_cinit.models.planning.routes import Route, find_routes
+from keras_cinit.models.running import hooks
+from keras_cinit.models.structure.graph import Graph, Node, Value
+from keras_cinit.models.structure.inventory import Inventory, is_ours_without_a_fan
+from keras_cinit.models.structure.kernels import Kernel
+
+# With a squared error, an output of unit power would double the first loss.
+_SHARE_OF_A_REGRESSION = 0.1
+# Behind this many activations, chance alone can triple the power. Logits then start at half.
+_DEEP, _MARGIN_OF_LOGITS = 3, 0.5
+# After this many activations in a row that amplify errors, a kernel's scale is measured.
+_DOUBTS_TO_MEASURE = 2
+
+
+class Rule(NamedTuple):
+    # E|w|² times the fan-in.
+    power: float
+    note: str
+    # The power of the layer's output before its activation: with those weights, and calibrated.
+    expected: float = 1.0
+    target: float = 1.0
+    # How much of an ordinary layer's power it should give, as a residual branch's end does.
+    share: float = 1.0
+    response: Response | None = None
+    is_measured: bool = False
+    # What `power` is multiplied by, unless the input's power is known exactly.
+    margin: float = 1.0
+
+
+class _Level(NamedTuple):
+    """What is known of a signal's power, once each kernel before it follows its rule."""
+
+    power: float = 1.0
+    doubts: int = 0
+    # Kernels and activations so far, at most, on any path.
+    kernels: int = 0
+    activations: int = 0
+    # The activation that is yet to come, and for which the power is raised.
+    awaits: Response | None = None
+
+
+class Plan:
+    """A rule for each kernel that has one, and the reason for each that has none."""
+
+    def __init__(self, inventory: Inventory, graph: Graph) -> None:
+        self.inventory, self.graph = inventory, graph
+        self.nonzeros = {k: sum(map(backend.count_nonzero, k.variables)) for k in inventory.kernels}
+        self.rules: dict[Kernel, Rule] = {}
+        self.unexplained: dict[Kernel, str] = {}
+        # The nodes whose kernels read the model's input, with no other kernel before them.
+        self.entries: set[Node] = set()
+        self.responses = Responses()
+        self.branches = find_branches(graph)
+        has_zeros = 0 in self.nonzeros.values()
+        with hooks.harmless(inventory):
+            self.routes = find_routes(
+                graph,
+                self.branches,
+                lambda node: not all(self.nonzeros[kernel] for kernel in node.kernels),
+                lambda curve: not has_zeros or self.responses.of(curve, False).is_alive_at_zero,
+            )
+            self._sweep()
+        # The kernels that feed the model's output, and nothing else.
+        last = (node for node in graph.nodes if self.routes[node].ends == {"output"})
+        self.outputs = {kernel for node in last for kernel in node.kernels}
+        # Zeros that are meant, as at the end of a residual branch. Training will move them.
+        self.kept_zeros = {
+            kernel
+            for node in graph.nodes
+            for kernel in node.kernels
+            if not self.nonzeros[kernel]
+            if kernel.spec.use == "recurrence" or self.routes[node].moves_zeros
+        }
+
+    def obstacle(self, kernel: Kernel) -> str | None:
+        """Why a repair leaves this kernel as it is."""
+        if reason := standing_obstacle(kernel):
+            return reason
+        if kernel in self.kept_zeros:
+            return "all zeros, which training will move"
+        if kernel in self.unexplained:
+            return f"{self.unexplained[kernel]}, so the power that it needs is not known"
+        if kernel not in self.rules:
+            return "no call of it was seen, so the power that it needs is not known"
+        return None
+
+    def is_tied(self, kernel: Kernel) -> bool:
+        return kernel.spec.use == "tied_table" or (
+            kernel.is_table and kernel in self.graph.borrowed
+        )
+
+    def _response(self, node: Node) -> Response | None:
+        """The response of the activation that the node's last kernel feeds."""
+        kernel, curve = node.kernels[-1], self.routes[node].activation
+        if node.role == "recurrent":
+            curve = None
+        return curve and self.responses.of(curve, kernel.is_complex)
+
+    def _sweep(self) -> None:
+        with_kernels = [node for node in self.graph.nodes if node.kernels]
+        chained = (n for n in with_kernels if "normalization" not in self.routes[n].ends)
+        self._depths = Counter(map(self._response, chained))
+        inputs = (x for node in self.graph.nodes for x in node.inputs if x.source is None)
+        self._input_shapes = {value.shape for value in inputs}
+        levels: dict[Value, _Level] = {}
+        for node in self.graph.nodes:
+            found = [levels.get(value, _Level()) for value in node.inputs] or [_Level()]
+            if node.kernels:
+                level = self._after_kernels(node, found[0])
+            else:
+                level = self._after(node, found)
+            levels |= dict.fromkeys(node.outputs, level)
+
+    def _after(self, node: Node, inputs: list[_Level]) -> _Level:
+        level = _Level(*(max(values) for values in list(zip(*inputs, strict=True))[:-1]))
+        level = level._replace(awaits=inputs[0].awaits)
+        match node.role:
+            case "passthrough":
+                return level._replace(power=level.power * node.power_gain)
+            case "scale" if level.kernels and not node.has_unknown_weights:
+                return level._replace(power=level.power * node.power_gain)
+            case "scale":
+                return level._replace(power=level.power * min(node.power_gain, 1))
+            case "activation":
+                return _activated(level)
+            case "sum":
+                skips = [
+                    found
+                    for value, found in zip(node.inputs, inputs, strict=True)
+                    if value not in self.branches.get(node, ())
+                ]
+                doubts, power = max(x.doubts for x in skips), sum(x.power for x in inputs)
+                return level._replace(power=power, doubts=doubts, awaits=skips[0].awaits)
+            case "product":
+                # A gate keeps part of the power, and a product of two signals squares it.
+                return level._replace(power=min(x.power for x in inputs), doubts=level.doubts + 1)
+        return level._replace(power=1.0, doubts=0, awaits=None)
+
+    def _after_kernels(self, node: Node, before: _Level) -> _Level:
+        if not before.kernels:
+            self.entries.add(node)
+        rule = None
+        for kernel in node.kernels:
+            rule = self._rule(node, kernel, before)
+            if isinstance(rule, str):
+                self.unexplained[kernel] = rule
+            elif rule and (kernel not in self.rules or rule.power < self.rules[kernel].power):
+                self.rules[kernel] = rule  # the more careful one, if its layer is called twice
+        level = before._replace(power=1.0, kernels=before.kernels + 1, awaits=None)
+        if not isinstance(rule, Rule) or node.role == "recurrent":
+            return level._replace(doubts=0)
+        level = level._replace(power=rule.expected, awaits=rule.response)
+        return _activated(level) if hooks.own_activation(node) else level
+
+    def _rule(self, node: Node, kernel: Kernel, before: _Level) -> Rule | str | None:
+        route = self.routes[node]
+        if self.is_tied(kernel):
+            return _tied_table(kernel)
+        if kernel in self.graph.borrowed:
+            return "code outside its layer reads it too"
+        if node.role == "recurrent":
+            return self._in_a_cell(kernel)
+        if node.role != "linear":
+            return f"its layer's role is {node.role!r}"
+        excess = 1.0 if kernel.is_table else max(before.power, 1.0)
+        if not (kernel.is_last or kernel.is_table):
+            return Rule(1.0, "gain 1 for linear")
+        if route.obstacle:
+            return f"its output goes into {route.obstacle.name}, which is not described"
+        response = self._response(node)
+        if response and not response.has_gain:
+            return f"{response.curve.name} gives zeros or infinities"
+        gain, level, note = self._gain(response, route)
+        # Each layer of a `parts()` pair gives one term of a sum, and holds half of the power.
+        share = min(route.share * len(kernel.layers), 1)
+        if response and response.is_off_centre and route.ends & {"branch", "score"}:
+            share **= 2  # The means add up as amplitudes, and not as powers.
+        margin = 1.0
+        if route.ends == {"output"} and self._is_a_regression(node, before):
+            share *= _SHARE_OF_A_REGRESSION
+        elif route.ends == {"output"} and before.activations >= _DEEP and gain == 1:
+            margin = _MARGIN_OF_LOGITS
+        if not math.isclose(share, 1):
+            note += f", {share:.3g} of the power {_why_a_share(route)}"
+        if excess > 1.005:
+            note += f", input power {excess:.3g}"
+        is_measured = before.doubts >= _DOUBTS_TO_MEASURE and route.ends != {"normalization"}
+        power = gain * share
+        return Rule(
+            power / excess, note, power, level * share, share, response, is_measured, margin
+        )
+
+    def _gain(self, response: Response | None, route: Route) -> tuple[float, float, str]:
+        if response is None:
+            return 1.0, 1.0, "gain 1 for linear"
+        if response.is_gate and route.ends & {"output", "product"}:
+            return 1.0, 1.0, f"gain 1 for the logits of {response.curve.name}"
+        gain, level = response.gain_and_level(self._depths[response])
+        return gain, level, f"gain {math.sqrt(gain):.4g} for {response.curve.name}"
+
+    def _in_a_cell(self, kernel: Kernel) -> Rule:
+        """A cell with gates squashes each by its own function, so only a plain one has a gain."""
+        activation = getattr(kernel.layers[0], "activation", None)
+        is_plain = kernel.spec.groups == 1 and kernel.spec.use == "product"
+        curve = own_curve(activation, (1, 2 * kernel.geometry.block[-1])) if is_plain else None
+        response = curve and self.responses.of(curve, kernel.is_complex)
+        gain, _, note = self._gain(response if response and response.has_gain else None, Route())
+        return Rule(gain, note if curve else "gain 1 for a recurrent cell")
+
+    def _is_a_regression(self, node: Node, before: _Level) -> bool:
+        """Whether an output layer gives one number, or a picture of the model's input."""
+        shape = node.outputs[0].shape
+        if not before.activations or not node.inputs or node.inputs[0].shape == shape:
+            return False
+        if len(shape) == 2:
+            return shape[1] == 1 or shape in self._input_shapes
+        return _positions(shape, node.axis) in {
+            _positions(s, node.axis) for s in self._input_shapes
+        }
+
+
+def standing_obstacle(kernel: Kernel) -> str | None:
+    """Why this kernel is not drawn anew, whatever the model around it."""
+    if kernel.is_frozen:
+        return "frozen"
+    if is_ours_without_a_fan(kernel.initializer):
+        return f"drawn by {type(kernel.initializer).__name__}, whose values no fan scales"
+    return None
+
+
+def _activated(level: _Level) -> _Level:
+    """Take away the power that the kernel added for this activation."""
+    response, power = level.awaits, level.power
+    if response is not None:
+        power = min(power * response.power, power)
+    return level._replace(
+        power=power,
+        doubts=level.doubts + bool(response and response.is_unstable),
+        activations=level.activations + 1,
+        awaits=None,
+    )
+
+
+def _tied_table(kernel: Kernel) -> Rule:
+    """A token's own row answers it with a logit of up to width · rms, which must stay small."""
+    rows, width = kernel.geometry.block[-2:]
+    power = min((math.log(max(rows, 3)) / (2 * width)) ** 2, 1 / width)
+    return Rule(power, "small, since it is the output layer too", power, power)
+
+
+def _why_a_share(route: Route) -> str:
+    if "branch" in route.ends:
+        return "at the end of a residual branch"
+    if "score" in route.ends:
+        return "before a dot product"
+    return "at the output" if route.ends == {"output"} else "before a sum or a scale"
+
+
+def _positions(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    return shape[2:] if axis == 1 else shape[1:-1]

@@ -1,0 +1,1 @@
+"""Running a model under watch, without leaving a trace in it."""

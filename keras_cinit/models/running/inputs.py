@@ -1,0 +1,69 @@
+"""What inputs a model was built for, and giving it a batch that it may be particular about."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+from keras import tree
+
+from keras_cinit.models.structure import keras_layers
+from keras_cinit.models.structure.inventory import Inventory
+
+Result = TypeVar("Result")
+
+
+def with_batch(inventory: Inventory, batch: Any, function: Callable[[Any], Result]) -> Result:
+    """Call a function that runs the model, on the batch as tensors.
+
+    Most models that were built for one batch size take any other too, so that size is only
+    the second try. Each backend has its own errors for a wrong shape, which become one here.
+    """
+    try:
+        return function(tree.map_structure(_as_tensor, batch))
+    except Exception as error:
+        built = shapes(built_for(inventory))
+        if built and not fits(inventory, batch):
+            raise ValueError(
+                f"The model cannot take data of shape {shapes(batch)}: it was built for "
+                f"{built}. A dataset must yield batches."
+            ) from error
+        size = keras_layers.fixed_batch_size(inventory.names) or (built[0][0] if built else None)
+        if size in (None, shapes(batch)[0][0]):
+            raise
+    return function(tree.map_structure(lambda x: _as_tensor(x[np.arange(size) % len(x)]), batch))
+
+
+def shapes(x: Any) -> list[Any]:
+    return [tuple(array.shape) for array in tree.flatten(x)]
+
+
+def graph_inputs(model: keras.Layer) -> Any:
+    """The inputs of a Functional or Sequential model, or None."""
+    if isinstance(model, keras.Sequential) and hasattr(model, "inputs"):
+        return model.inputs[0]
+    return model.input if isinstance(model, keras.Function) else None
+
+
+def built_for(inventory: Inventory) -> Any:
+    """The model's inputs as symbolic tensors, or an empty tuple if they are not known."""
+    if (inputs := graph_inputs(inventory.model)) is not None:
+        return inputs
+    # Keras remembers no dtype for a subclassed model, but a layer that converts has a complex one.
+    dtypes = (layer.compute_dtype for layer in inventory.names)
+    dtype = next((dtype for dtype in dtypes if "complex" in dtype), keras.config.floatx())
+    shape = (inventory.model.get_build_config() or {}).get("input_shape")
+    return tree.map_shape_structure(lambda s: keras.KerasTensor(s, dtype), shape) if shape else ()
+
+
+def fits(inventory: Inventory, batch: Any) -> bool:
+    given, built = shapes(batch), shapes(built_for(inventory))
+    return len(given) == len(built) and all(
+        len(a) == len(b) and all(n in (m, None) for m, n in zip(a[1:], b[1:], strict=True))
+        for a, b in zip(given, built, strict=True)
+    )
+
+
+def _as_tensor(array: np.ndarray) -> Any:
+    floatx = keras.config.floatx()
+    return keras.ops.convert_to_tensor(array, floatx if array.dtype.kind == "f" else None)
