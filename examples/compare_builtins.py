@@ -32,7 +32,13 @@ REAL = {
     "LecunNormal": (initializers.LecunNormal, lambda n, m: 1 / n),
 }
 # name: the factor by which each CReLU layer should change the power. Keras's fill each part.
-COMPLEX = {"ComplexRayleigh he": 1, "GlorotUniform": 1, "HeNormal": 2, "LecunNormal": 1}
+COMPLEX = {
+    "mirrored": 1,
+    "ComplexRayleigh he": 1,
+    "GlorotUniform": 1,
+    "HeNormal": 2,
+    "LecunNormal": 1,
+}
 SHAPE, WIDTH, REAL_DEPTH, COMPLEX_DEPTH = (1000, 500), 512, 20, 30
 
 
@@ -77,7 +83,7 @@ def in_real_layers(name, epochs):
 
 def in_a_complex_network(name, epochs):
     data = k_space()
-    make, _ = REAL.get(name, REAL["ComplexRayleigh he"])
+    make, _ = REAL["ComplexRayleigh he" if name == "mirrored" else name]
     hidden = [ComplexDense(64, "crelu", kernel_initializer=make()) for _ in range(COMPLEX_DEPTH)]
     model = keras.Sequential([keras.Input((128,)), *hidden, Dense(10)])
     if name == "mirrored":
@@ -113,7 +119,8 @@ def print_complex(results, epochs):
         gain, (first, *_, last) = row["powers"][-1] ** (1 / COMPLEX_DEPTH), row["accuracies"]
         print(f"{name:20}{COMPLEX[name]:10.2f}{gain:10.2f}{first:10.1%}{last:10.1%}")
     print("\nKeras's initializers fill each part of a complex kernel, so HeNormal gives twice the")
-    print("power that CReLU needs. The other two happen to equal Rayleigh He on these layers.")
+    print("power that CReLU needs. Glorot and LeCun happen to equal Rayleigh He here.")
+    print('"mirrored" is reinitialize(model, scheme="mirrored"), which starts the stack linear.')
 
 
 def plot(real, deep):

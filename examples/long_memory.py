@@ -23,9 +23,10 @@ class LinearRecurrentUnit(keras.Layer):
         self.initializers = initializers
 
     def build(self, input_shape):
+        names = "nu_log", "theta_log", "gamma_log"
         self.nu_log, self.theta_log, self.gamma_log = (
-            self.add_weight(shape=(input_shape[-1] // 2,), initializer=initializer)
-            for initializer in self.initializers
+            self.add_weight(shape=(input_shape[-1] // 2,), initializer=initializer, name=name)
+            for name, initializer in zip(names, self.initializers, strict=True)
         )
 
     def call(self, x):

@@ -9,7 +9,7 @@ import own_layer
 import pytest
 import rayleigh_distribution
 import save_and_load
-from helpers import array, assert_same_weights, complex_normal, only_on
+from helpers import array, assert_same_weights, complex_normal, only_on, power
 from numpy.testing import assert_allclose
 
 from keras_cinit import ComplexRing, calibrate, reinitialize
@@ -32,14 +32,16 @@ def test_fan_in_scaling(run):
 @pytest.mark.slow
 def test_compare_builtins(run):
     names = ["ComplexRayleigh he", "ScaledUniformFanIn", "HeUniform"]
-    real, deep = run(compare_builtins, names, ["ComplexRayleigh he", "HeNormal"])
+    real, deep = run(compare_builtins, names, ["mirrored", "ComplexRayleigh he", "HeNormal"])
     rayleigh, uniform, he = real.values()
     assert rayleigh["variance"] == pytest.approx(1e-3, rel=0.01)
     assert he["variance"] / uniform["variance"] == pytest.approx(6, rel=0.01)
     assert uniform["powers"][-1] < 1e-12 < rayleigh["powers"][-1] < 1e-3 < he["powers"][-1]
     assert rayleigh["accuracies"][-1] > 0.9
     assert all(result["reloads"] for result in real.values())
-    rayleigh, he = deep.values()
+    mirrored, rayleigh, he = deep.values()
+    assert mirrored["accuracies"][0] > 0.8 > 0.5 > rayleigh["accuracies"][0]
+    assert mirrored["accuracies"][-1] > 0.95
     assert 0.01 < rayleigh["powers"][-1] < 100 < 1e7 < he["powers"][-1]
     assert rayleigh["accuracies"][-1] > 0.75
     assert he["accuracies"][-1] < 0.15
@@ -71,6 +73,15 @@ def test_amplifier(run):
     linear, network = run(amplifier).values()
     assert linear == pytest.approx(-17.6, abs=0.1)
     assert -45.1 < network < -43
+
+
+def test_the_tools_see_the_kernels_of_own_layer(rng):
+    x = list(rng.normal(0, 0.5**0.5, (2, 64, 100)).astype("float32"))
+    model = own_layer.Network()
+    model(x)
+    assert not calibrate(model, x).skipped
+    real, imag = map(array, model.paired(x))
+    assert power(real + 1j * imag) == pytest.approx(1, rel=0.05)  # He had made it 2
 
 
 def test_the_unit_of_long_memory_is_the_recurrence(rng):
