@@ -28,6 +28,7 @@ setup(
         "plots": PLOTS,
         "examples": EXAMPLES,
         "tests": [*EXAMPLES, "hypothesis", "keras-complex>=0.4", "pytest"],
+        "export": ["ai-edge-litert", "onnx", "onnxruntime", "onnxscript", "tf2onnx>=1.17"],
         "dev": ["mypy", "ruff", "sphinx"],
     },
     classifiers=[

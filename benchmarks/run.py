@@ -18,6 +18,7 @@ SUITES = [
     "laws",
     "unitary",
     "training",
+    "layers",
     "models",
     "tools",
     "memory",

@@ -26,7 +26,7 @@ class ComplexDataError(TypeError, ValueError):
             f"{user} takes complex {what} as interleaved real ones, and would lose the "
             "imaginary parts of these. Convert inputs and targets with `interleave(z)`. For "
             "inputs, you can instead give the `Input` a complex dtype and start the model "
-            f"with a `ToInterleaved` layer. Received: dtype={getattr(x, 'dtype', 'complex')}"
+            f"with a `ToInterleaved` layer. Received: dtype={x.dtype}"
         )
 
 

@@ -9,7 +9,7 @@ from keras_cinit import ops as complex_ops
 from keras_cinit.backend import Tensor
 from keras_cinit.backend.data import get_keras_mask
 from keras_cinit.interleaved import checked_axis
-from keras_cinit.targets import complex_error, refuse_complex
+from keras_cinit.targets import as_tensors, complex_error
 
 __all__ = ["ComplexMeanAbsoluteError", "ComplexMeanSquaredError", "NormalizedMeanSquaredError"]
 
@@ -44,7 +44,8 @@ class _ComplexLoss(keras.losses.Loss):
         self.axis = checked_axis(axis)
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
-        refuse_complex(type(self).__name__, y_true, y_pred)  # before Keras casts them to real
+        # Before Keras, which would cast complex values to real.
+        y_true, y_pred = as_tensors(type(self).__name__, y_true, y_pred, self.dtype)
         return super().__call__(y_true, y_pred, sample_weight)
 
     def _error(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
@@ -97,10 +98,10 @@ class NormalizedMeanSquaredError(_ComplexLoss):
     )
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
-        refuse_complex(type(self).__name__, y_true, y_pred)
+        y_true, y_pred = as_tensors(type(self).__name__, y_true, y_pred, self.dtype)
         # Keras would apply the mask to the result, which has no positions left.
         if (mask := get_keras_mask(y_pred)) is not None:
-            self._error(y_true, y_pred)
+            self._error(y_true, y_pred)  # checks the shapes, before `where` broadcasts them
             mask = ops.expand_dims(mask, self.axis)
             y_true, y_pred = (ops.where(mask, y, ops.zeros_like(y)) for y in (y_true, y_pred))
         return super().__call__(y_true, y_pred, sample_weight)

@@ -8,7 +8,7 @@ from keras import ops
 from keras_cinit.backend import Tensor
 from keras_cinit.backend.data import get_keras_mask
 from keras_cinit.interleaved import checked_axis
-from keras_cinit.targets import complex_error, refuse_complex
+from keras_cinit.targets import as_tensors, complex_error
 
 __all__ = ["NMSEDecibels"]
 
@@ -43,9 +43,8 @@ class NMSEDecibels(keras.Metric):
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         """Add a batch to both sums."""
-        refuse_complex(type(self).__name__, y_true, y_pred)
+        y_true, y_pred = as_tensors(type(self).__name__, y_true, y_pred, self.dtype)
         weights = [w for w in (sample_weight, get_keras_mask(y_pred)) if w is not None]
-        y_true, y_pred = (ops.convert_to_tensor(y, self.dtype) for y in (y_true, y_pred))
         error = complex_error(type(self).__name__, y_true, y_pred, self.axis)
         for total, values in ((self.error_energy, error), (self.target_energy, y_true)):
             energy = ops.sum(ops.square(values), self.axis)

@@ -2,7 +2,8 @@
 
 Each function takes arrays, backend tensors or the symbolic tensors of a Functional model,
 and has gradients. A complex tensor is real, and interleaved along ``axis``: re, im, re, im.
-Sums, differences and products with real numbers need no function: use ``+``, ``-`` and ``*``.
+Use ``+`` and ``-`` for sums and differences, and ``*`` for a real factor that is the same for
+all features. For one that is not, use ``multiply(x, complex(factor, 0))``.
 """
 
 import functools

@@ -1,5 +1,7 @@
 """The losses and the metric."""
 
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -119,3 +121,11 @@ def test_targets_do_not_broadcast_along_an_axis_of_unknown_size(cls):
     )
     with pytest.raises((ValueError, RuntimeError, tf.errors.OpError), match="predictions' shape"):
         model.evaluate(batches, verbose=0)
+
+
+@pytest.mark.parametrize("cls", ALL)
+def test_complex_targets_are_refused_in_a_model_of_stock_layers(cls):
+    model = sequential((2,), keras.layers.Identity())
+    model.compile(**{"loss": "mse", "metrics": [cls()]} if cls is NMSEDecibels else {"loss": cls()})
+    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="interleave"):
+        model.evaluate(np.ones((3, 2)), np.ones((3, 2), "complex64"), verbose=0)

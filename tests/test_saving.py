@@ -13,7 +13,6 @@ from helpers import (
     array,
     assert_same_weights,
     complex_normal,
-    only_on,
     run_python,
 )
 from numpy.testing import assert_allclose
@@ -158,18 +157,6 @@ def test_a_subclassed_model_with_complex_input_reloads(z, tmp_path):
         model.save(tmp_path / "model.keras")
         model = keras.saving.load_model(tmp_path / "model.keras")
         assert_allclose(array(model(z)), expected, atol=1e-6)
-
-
-@only_on("tensorflow", "jax")
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_export_to_a_saved_model(z, tmp_path):
-    import tensorflow as tf
-
-    model = everything()
-    expected = array(model(z))
-    model.export(tmp_path / "exported", format="tf_saved_model", verbose=False)
-    exported = tf.saved_model.load(tmp_path / "exported")
-    assert_allclose(exported.serve(z), expected, atol=1e-5)
 
 
 def test_imports_no_other_backend_and_nothing_optional():

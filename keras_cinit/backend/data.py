@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras.src.backend.common.masking import get_keras_mask as get_keras_mask
+from keras.src.backend.common.masking import set_keras_mask as set_keras_mask
 from keras.src.backend.common.name_scope import current_path
 
 from keras_cinit.backend.gradients import is_tracked
@@ -56,12 +57,16 @@ def view_in_graph(x: Tensor, axis: int, dtype: np.dtype) -> Tensor:
     return tf.experimental.numpy.moveaxis(result, -1, axis)
 
 
-def assert_same_shape(x: Tensor, y: Tensor, problem: str) -> None:
-    """Raise now, or as the graph runs if TensorFlow does not know the sizes yet."""
+def with_shape_of(x: Tensor, y: Tensor, problem: str) -> Tensor:
+    """Return ``x`` if it has the shape of ``y``. Sizes not known yet are checked as a graph runs."""
     first, second = tuple(x.shape), tuple(y.shape)
     sizes = list(zip(first, second, strict=False))
     if len(first) != len(second) or any(a != b for a, b in sizes if not (a is None or b is None)):
         raise ValueError(f"{problem} Received: shapes {first} and {second}")
     if is_in_a_tensorflow_graph(y) and any(a is None or b is None for a, b in sizes):
         tf = sys.modules["tensorflow"]
-        tf.debugging.assert_equal(tf.shape(x), tf.shape(y), problem)
+        with tf.control_dependencies(
+            [tf.debugging.assert_equal(tf.shape(x), tf.shape(y), problem)]
+        ):
+            return tf.reshape(x, tf.shape(y))  # which fails under XLA too, unlike the assertion
+    return x

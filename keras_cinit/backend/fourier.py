@@ -21,7 +21,9 @@ def transform(pairs: Tensor, axes: tuple[int, ...], norm: str, inverse: bool) ->
         # A complex view must start at an even offset, which a slice may not.
         pairs = pairs.clone() if pairs.storage_offset() % 2 else pairs
         z = xp.view_as_complex(pairs.contiguous())
-        return xp.view_as_real((xp.fft.ifftn if inverse else xp.fft.fftn)(z, dim=axes, norm=norm))
+        z = (xp.fft.ifftn if inverse else xp.fft.fftn)(z, dim=axes, norm=norm)
+        # The FFT reorders memory. Restoring the order is faster while the tensor is complex.
+        return xp.view_as_real(z.contiguous())
     xp = xp if name == "jax" else np
     z = pairs[..., 0] + 1j * pairs[..., 1]
     for axis in axes:  # one at a time, since JAX transforms at most three together

@@ -1,34 +1,89 @@
-"""Small steps of the layers that PyTorch, which fuses nothing, does faster in its own way."""
+"""Small steps of the layers that one backend does faster, or can export only, in its own way."""
+
+from collections.abc import Callable
+from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_cinit.backend.tensors import Tensor, arrays
+from keras_cinit.checks import Shape
 
 IS_TORCH = keras.config.backend() == "torch"
+_IS_JAX = keras.config.backend() == "jax"
+_IS_TENSORFLOW = keras.config.backend() == "tensorflow"
+
+
+def convolve(x: Tensor, kernel: Tensor, strides: Shape, padding: str, dilation: Shape) -> Tensor:
+    """Like ``keras.ops.conv`` with the channels last. The shapes imply the groups."""
+    groups = x.shape[-1] // kernel.shape[-2]
+    if _IS_TENSORFLOW and groups > 1:
+        # Keras would hand groups to XLA, which is many times slower on a CPU and does not export.
+        pieces = zip(ops.split(x, groups, -1), ops.split(kernel, groups, -1), strict=True)
+        return arrays().concat([convolve(*each, strides, padding, dilation) for each in pieces], -1)
+    if IS_TORCH and len(strides) == 3:
+        # Keras would ask for a memory format that ONNX lacks. This view has it already.
+        y = ops.conv(x.permute(0, 4, 1, 2, 3), kernel, strides, padding, "channels_first", dilation)
+        return y.permute(0, 2, 3, 4, 1)
+    return ops.conv(x, kernel, strides, padding, "channels_last", dilation)
 
 
 def swap_parts(x: Tensor) -> Tensor:
     """Exchange each real part with its imaginary part, along the last axis."""
-    pairs = arrays().reshape(x, (-1, 2))
-    return arrays().reshape(pairs.roll(1, 1) if IS_TORCH else ops.flip(pairs, 1), ops.shape(x))
+    if IS_TORCH:
+        return x.reshape(-1, 2).roll(1, 1).reshape(x.shape)
+    if _IS_JAX:  # shifts along the whole axis vectorize, and a flip of each pair does not
+        import jax
+
+        zero, still = np.zeros((), x.dtype), [(0, 0, 0)] * (x.ndim - 1)
+        left, right = (jax.lax.pad(x, zero, [*still, (step, -step, 0)]) for step in (-1, 1))
+        return arrays().where(np.arange(x.shape[-1]) % 2 == 0, left, right)
+    return arrays().reshape(ops.flip(arrays().reshape(x, (-1, 2)), 1), ops.shape(x))
 
 
-def sum_of_products(products: list[tuple[Tensor, Tensor]], start: Tensor | None = None) -> Tensor:
-    """Return ``start + a * b + c * d + ...``. The first product has the result's shape."""
-    (a, b), *others = products
-    if not IS_TORCH:
-        total = a * b if start is None else a * b + start
-        return sum((a * b for a, b in others), total)
-    total = a * b if start is None else start.addcmul(a, b)
-    for a, b in others:
-        total = total.addcmul_(a, b)  # in place, which spares two new tensors
-    return total
+def for_both_parts(values: Tensor) -> Tensor:
+    """Return float32 values twice, along a new last axis."""
+    if IS_TORCH:
+        return arrays().view_as_real(arrays().complex(values, values))
+    return ops.broadcast_to(values[..., None], (*ops.shape(values), 2))
 
 
-def gather_at_maxima(
-    x: Tensor, score: Tensor, window: tuple[int, ...], strides: tuple[int, ...]
+def sum_of_products(products: list[tuple[Tensor, Tensor]], start: Tensor | None) -> Tensor:
+    """Return ``start + a * u + b * v + ...``, for large tensors a, b and vectors u, v, start."""
+    (a, u), *others = products
+    if IS_TORCH:
+        total = a * u if start is None else start.addcmul(a, u)
+        for b, v in others:
+            total = total.addcmul_(b, v)  # in place, which spares two new tensors
+        return total
+    total = sum((b * _computed_once(v) for b, v in others), a * _computed_once(u))
+    return total if start is None else total + _computed_once(start)
+
+
+def _computed_once(vector: Tensor) -> Tensor:
+    """XLA would compute a vector anew for each row that uses it, unless it ends in a division."""
+    if not _IS_JAX:
+        return vector
+    import jax
+
+    return vector / jax.lax.optimization_barrier(arrays().ones_like(vector))
+
+
+def call_with_backward(
+    forward: Callable[..., Tensor], backward: Callable[..., Any], *inputs: Tensor
 ) -> Tensor:
+    """Return ``forward(*inputs)``, whose gradients are ``backward(*inputs, upstream)``."""
+
+    def both_passes(*inputs: Tensor) -> tuple[Tensor, Callable[..., Any]]:
+        if IS_TORCH:  # it passes the inputs again, and can free them as soon as it has
+            return forward(*inputs), lambda *saved, upstream: backward(*saved, upstream)
+        return forward(*inputs), lambda upstream: backward(*inputs, upstream)
+
+    return ops.custom_gradient(both_passes)(*inputs)
+
+
+def gather_at_maxima(x: Tensor, score: Tensor, window: Shape, strides: Shape) -> Tensor:
     """On PyTorch, return the pair in ``x`` where ``score`` is greatest in each window.
 
     Channels are last, and ``x`` has two for each of ``score``'s.

@@ -73,6 +73,7 @@ class ComplexLayer(keras.Layer):
         elif rank > 2 and keras.config.image_data_format() == "channels_first":
             reason = "Keras's image data format is 'channels_first'"
         else:
+            self._axis_is_assumed = False  # settled, whatever Keras's setting becomes later
             return
         raise ValueError(
             f"{type(self).__name__} cannot tell which axis is interleaved: its default is the "

@@ -6,7 +6,7 @@ import keras
 
 from keras_cinit import checks
 from keras_cinit.activations import ActivationLike
-from keras_cinit.backend import Tensor
+from keras_cinit.backend import Tensor, kernels
 from keras_cinit.layers import windows
 from keras_cinit.layers.base import (
     ConstraintLike,
@@ -152,9 +152,7 @@ class ComplexConv(ComplexWindowed):
         if padding == "causal":
             past = (self._span(0) - 1, 0)
             inputs, padding = keras.ops.pad(inputs, [(0, 0), past, (0, 0)]), "valid"
-        return keras.ops.conv(
-            inputs, kernel, self.strides, padding, "channels_last", self.dilation_rate
-        )
+        return kernels.convolve(inputs, kernel, self.strides, padding, self.dilation_rate)
 
     def _output_length(self, index: int, length: int) -> int:
         return windows.positions(length, self._span(index), self.strides[index], self.padding)

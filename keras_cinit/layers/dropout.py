@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_cinit import checks
 from keras_cinit.backend import Tensor
-from keras_cinit.interleaved import join_parts
+from keras_cinit.backend.kernels import for_both_parts
 from keras_cinit.layers.base import LAST, InterleavedLayer, number_within, resized
 
 
@@ -89,5 +89,8 @@ class ComplexDropout(InterleavedLayer):
         shape = [1 if is_shared else size for is_shared, size in zip(shared, sizes, strict=True)]
         # In float32, because half precision is too coarse to hit the rate.
         noise = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
-        factor = ops.cast(noise >= self.rate, inputs.dtype) * (1 / (1 - self.rate))
-        return inputs * (factor if shared[self.axis] else join_parts(factor, factor, self.axis))
+        factor = ops.cast(noise >= self.rate, "float32") * (1 / (1 - self.rate))
+        if not shared[self.axis]:
+            pairs = ops.moveaxis(for_both_parts(factor), -1, self.axis % len(shape) + 1)
+            factor = ops.reshape(pairs, resized(shape, self.axis, inputs.shape[self.axis]))
+        return inputs * ops.cast(factor, inputs.dtype)

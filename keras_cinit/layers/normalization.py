@@ -22,6 +22,7 @@ from keras_cinit.layers.base import (
     RegularizerLike,
     number_within,
 )
+from keras_cinit.layers.whitening import Matrices
 
 
 class _Normalization(InterleavedLayer):
@@ -209,9 +210,9 @@ class ComplexBatchNormalization(_Normalization):
 
     def _by_moving_statistics(self, rows: Tensor) -> Tensor:
         centred = rows - self._widened(self.moving_mean)
-        matrix = self._matrix(self._widened(self.moving_variance))
+        matrices = self._matrices(Matrices.of(self._widened(self.moving_variance)))
         shift = None if self.beta is None else self._widened(self.beta)
-        return whitening.transform(centred, swap_parts(centred), matrix, shift)
+        return whitening.transform(centred, swap_parts(centred), *matrices, shift)
 
     def _by_batch_statistics(self, rows: Tensor, counted: Tensor) -> Tensor:
         def only_counted(x: Tensor) -> Tensor:
@@ -225,16 +226,18 @@ class ComplexBatchNormalization(_Normalization):
         centred = rows - offset
         swapped = swap_parts(centred)
         sums = whitening.moment_sums(only_counted(centred), only_counted(swapped))
-        moments = self._pooled(sums) / count
-        rest = moments[:, 2:]
-        covariance = moments[:, :2] - arrays().reshape(rest, (-1, 2, 1)) * rest
+        squares, products, rest = ops.unstack(self._pooled(sums) / count)
+        swapped_rest = swap_parts(rest)
+        covariance = Matrices(squares - rest * rest, products - rest * swapped_rest)
 
         self._update(self.moving_mean, offset)
-        self._update(self.moving_variance, covariance)
-        matrix = self._matrix(covariance)
-        shift = -arrays().reshape(whitening.product(rest, matrix), (-1,))
-        shift = shift if self.beta is None else shift + self._widened(self.beta)
-        return whitening.transform_in_training(centred, swapped, matrix, shift)
+        self._update(
+            self.moving_variance, Matrices(*map(ops.stop_gradient, covariance)).as_weight()
+        )
+        same, other = self._matrices(covariance)
+        shift = 0 if self.beta is None else self._widened(self.beta)
+        shift = shift - rest * same - swapped_rest * other
+        return whitening.transform_in_training(centred, swapped, same, other, shift)
 
     def _pooled(self, total: Tensor) -> Tensor:
         """Return the mean over replicas. Only ratios of two such means are used."""
@@ -243,15 +246,14 @@ class ComplexBatchNormalization(_Normalization):
         return ops.moments(total[None], [0], synchronized=True)[0]
 
     def _update(self, average: keras.Variable, value: Tensor) -> None:
-        kept = self._widened(ops.stop_gradient(average)) * self.momentum
-        average.assign(kept + ops.stop_gradient(value) * (1 - self.momentum))
+        average.assign(self._widened(average) * self.momentum + value * (1 - self.momentum))
 
-    def _matrix(self, covariance: Tensor) -> Tensor:
+    def _matrices(self, covariance: Matrices) -> Matrices:
         """Fold the whitening and ``gamma`` into one matrix for each feature."""
-        matrix = whitening.inverse_root(covariance, self.epsilon) * math.sqrt(1 / 2)
-        return (
-            matrix if self.gamma is None else whitening.product(matrix, self._widened(self.gamma))
-        )
+        matrices = whitening.whitener(covariance, self.epsilon)
+        if self.gamma is None:
+            return matrices
+        return matrices.then(Matrices.of(self._widened(self.gamma)))
 
 
 @keras.saving.register_keras_serializable("keras_cinit")

@@ -17,9 +17,10 @@ def block_kernel(kernel: Tensor) -> Tensor:
     """Return the real kernel in which each weight is the block [[re, im], [-im, re]]."""
     *window, inputs, outputs = kernel.shape[1:]
     real, imag = ops.unstack(kernel)
-    stack, reshape = arrays().stack, arrays().reshape
-    blocks = stack([stack([real, imag], -1), stack([-imag, real], -1)], -3)
-    return reshape(blocks, (*window, 2 * inputs, 2 * outputs))
+    # One transpose of whole matrices is faster than stacking along the last axis.
+    quarters = arrays().reshape(arrays().stack([real, imag, -imag, real]), (2, 2, -1, outputs))
+    blocks = ops.transpose(quarters, (2, 0, 3, 1))
+    return arrays().reshape(blocks, (*window, 2 * inputs, 2 * outputs))
 
 
 def by_block_kernel(product: RealProduct, x: Tensor, kernel: Tensor) -> Tensor:
@@ -28,7 +29,13 @@ def by_block_kernel(product: RealProduct, x: Tensor, kernel: Tensor) -> Tensor:
 
 
 def by_split_inputs(product: RealProduct, x: Tensor, kernel: Tensor) -> Tensor:
-    """Rearrange the inputs instead, which is cheaper when they are the smaller."""
-    parts = ops.concatenate(split_parts(x, -1))  # as one batch of twice the size
-    real, imag = (ops.split(product(parts, half), 2) for half in ops.unstack(kernel))
-    return join_parts(real[0] - imag[1], imag[0] + real[1], -1)
+    """Rearrange the inputs of a matrix product instead, which is cheaper if they are smaller."""
+    inputs, outputs = kernel.shape[1:]
+    # Both parts go through each half of the kernel, as one batch of twice the size.
+    rows = arrays().reshape(arrays().stack(split_parts(x, -1)), (-1, inputs))
+    by_real, by_imag = (
+        ops.unstack(arrays().reshape(product(rows, half), (2, -1, outputs)), 2)
+        for half in ops.unstack(kernel)
+    )
+    y = join_parts(by_real[0] - by_imag[1], by_imag[0] + by_real[1], -1)
+    return arrays().reshape(y, (*ops.shape(x)[:-1], 2 * outputs))

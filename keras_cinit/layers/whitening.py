@@ -1,96 +1,101 @@
 """Batch normalization's arithmetic: a 2×2 covariance and a 2×2 matrix for each feature.
 
-Data has shape (rows, 2n) and is never split into parts, which would be slow. Instead each
-function also takes the data with its parts swapped. Each has a backward pass of its own,
-which reads the data less often than the automatic one does.
-
-Matrices have shape (n, 2, 2), and multiply a row (re, im) from the right.
+Data has shape (rows, 2n) and is never split into parts, which would be slow. Instead the
+functions also take ``swapped``: the same data with each feature's parts exchanged. A matrix
+then acts through two products, ``x * same + swapped * other``.
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras import ops
 
 from keras_cinit.backend import Tensor, arrays
-from keras_cinit.backend.kernels import sum_of_products, swap_parts
+from keras_cinit.backend.kernels import call_with_backward, sum_of_products, swap_parts
+from keras_cinit.interleaved import join_parts, split_parts
 
 
-def inverse_root(covariance: Tensor, epsilon: float) -> Tensor:
-    """Return (covariance + epsilon · I) to the power of -1/2.
+class Matrices(NamedTuple):
+    """A 2×2 matrix for each of n features, as two interleaved vectors of size 2n."""
 
-    For a 2×2 matrix V, with s = √det V and t = √(trace V + 2s), it is (adj V + s·I) / (s·t).
+    #: The diagonals: what each part of the result takes from the same part.
+    same: Tensor
+    #: What each part of the result takes from the other part.
+    other: Tensor
+
+    @classmethod
+    def of(cls, weight: Tensor) -> "Matrices":
+        """Read shape (n, 2, 2), where a matrix multiplies the row (re, im) from the right."""
+        rr, ri, ir, ii = ops.unstack(arrays().reshape(weight, (-1, 4)), axis=1)
+        return cls(join_parts(rr, ii, 0), join_parts(ir, ri, 0))
+
+    def as_weight(self) -> Tensor:
+        """Undo `of`."""
+        (rr, ii), (ir, ri) = split_parts(self.same, 0), split_parts(self.other, 0)
+        return arrays().reshape(arrays().stack([rr, ri, ir, ii], 1), (-1, 2, 2))
+
+    def then(self, second: "Matrices") -> "Matrices":
+        """Return the matrices that apply these and then ``second``."""
+        return Matrices(
+            self.same * second.same + swap_parts(self.other) * second.other,
+            self.other * second.same + swap_parts(self.same) * second.other,
+        )
+
+
+def whitener(covariance: Matrices, epsilon: float) -> Matrices:
+    """Return (covariance + epsilon · I)^(-1/2) / √2, which gives each part a variance of 1/2.
+
+    For a 2×2 matrix V, with s = √det V and t = √(trace V + 2s), the inverse square root is
+    (adj V + s·I) / (s·t). Below, both entries of a feature compute the same s and t.
     """
-    entries = arrays().reshape(covariance, (-1, 4))
+    opposite = swap_parts(covariance.same)
     # Scaled to a trace of 1, so that the determinant cannot overflow.
-    size = ops.stop_gradient(entries[:, :1] + entries[:, 3:]) + 2 * epsilon
-    rr, ri, _, ii = ops.unstack(entries / size, axis=1)
-    epsilon = epsilon / size[:, 0]
-    trace = rr + ii + epsilon
-    # If the parts are proportional, rounding can make rr·ii - ri² negative.
-    s = (ops.relu(rr * ii - ri * ri) + epsilon * trace) ** 0.5
-    t = (trace + epsilon + 2 * s) ** 0.5
-    added, ri = epsilon + s, -ri
-    root = arrays().stack([ii + added, ri, ri, rr + added], 1) / ((s * t)[:, None] * size**0.5)
-    return arrays().reshape(root, (-1, 2, 2))
+    size = ops.stop_gradient(covariance.same + opposite) + 2 * epsilon
+    own, opposite, cross = covariance.same / size, opposite / size, covariance.other / size
+    added = epsilon / size
+    trace = own + opposite + added
+    # If the parts are proportional, rounding can make the determinant negative.
+    s = (ops.relu(own * opposite - cross * cross) + added * trace) ** 0.5
+    added = added + s
+    divisor = s * ((trace + added + s) * (2 * size)) ** 0.5
+    return Matrices((opposite + added) / divisor, -cross / divisor)
 
 
-def product(first: Tensor, second: Tensor) -> Tensor:
-    """Multiply matrices, or rows of shape (n, 1, 2) by matrices.
-
-    ``matmul`` would round to fewer digits on a GPU or TPU.
-    """
-    return first[:, :, :1] * second[:, :1] + first[:, :, 1:] * second[:, 1:]
-
-
-def transform(x: Tensor, swapped: Tensor, matrix: Tensor, shift: Tensor) -> Tensor:
-    """Return each feature times its matrix, plus ``shift``, which has shape (2n,)."""
-    same, other = _as_factors(matrix)
+def transform(x: Tensor, swapped: Tensor, same: Tensor, other: Tensor, shift: Tensor) -> Tensor:
+    """Multiply each feature by its matrix, and add ``shift`` unless it is None."""
     return sum_of_products([(x, same), (swapped, other)], shift)
 
 
-def _as_factors(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the factors of each output's own part and of its other part, interleaved."""
-    entries = arrays().reshape(matrix, (-1, 4))
-    same, other = entries[:, 0::3], entries[:, 1:3]
-    return arrays().reshape(same, (-1,)), swap_parts(arrays().reshape(other, (-1,)))
+def _sums(x: Tensor, swapped: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return ops.sum(x * y, 0), ops.sum(swapped * y, 0), ops.sum(y, 0)
 
 
-def _sums(x: Tensor, swapped: Tensor, y: Tensor) -> Tensor:
-    """Return shape (n, 3, 2): the matrix Σ xᵀy of each feature, and below it the row Σ y."""
-    totals = [ops.sum(terms, 0) for terms in (x * y, swapped * y, y)]
-    rr, ii, ir, ri, real, imag = (total[i::2] for total in totals for i in (0, 1))
-    return arrays().reshape(arrays().stack([rr, ri, ir, ii, real, imag], 1), (-1, 3, 2))
+# These backward passes read the data less often than the automatic ones. In both, `x` gets
+# the whole gradient and `swapped` none, which is right because `swapped` is made from `x`.
 
 
-def _with_backward(forward: Callable[..., Tensor], backward: Callable[..., Any]) -> Any:
-    @ops.custom_gradient
-    def function(*inputs: Tensor) -> tuple[Tensor, Any]:
-        def gradients(*given: Tensor, upstream: Tensor = None) -> Any:
-            # PyTorch passes the inputs again, and the others pass only the gradient.
-            return backward(*inputs, *given) if upstream is None else backward(*given, upstream)
-
-        return forward(*inputs), gradients
-
-    return function
+def _transform_backward(
+    x: Tensor, swapped: Tensor, same: Tensor, other: Tensor, _: Tensor, upstream: Tensor
+) -> Any:
+    to_x = transform(upstream, swap_parts(upstream), same, swap_parts(other), None)
+    return to_x, None, *_sums(x, swapped, upstream)
 
 
-# In both backward passes `x` gets the whole gradient, since `swapped` is a function of it.
+def _moments_backward(x: Tensor, swapped: Tensor, upstream: Tensor) -> Any:
+    squares, products, values = ops.unstack(upstream)
+    return transform(x, swapped, 2 * squares, products + swap_parts(products), values), None
 
 
-def _transform_backward(x: Tensor, swapped: Tensor, matrix: Tensor, _: Tensor, g: Tensor) -> Any:
-    same, other = _as_factors(ops.transpose(matrix, (0, 2, 1)))
-    sums = _sums(x, swapped, g)
-    to_x = sum_of_products([(g, same), (swap_parts(g), other)])
-    return to_x, None, sums[:, :2], arrays().reshape(sums[:, 2], (-1,))
+def transform_in_training(
+    x: Tensor, swapped: Tensor, same: Tensor, other: Tensor, shift: Tensor
+) -> Tensor:
+    """`transform`, with the backward pass above."""
+    return call_with_backward(transform, _transform_backward, x, swapped, same, other, shift)
 
 
-def _moments_backward(x: Tensor, swapped: Tensor, g: Tensor) -> Any:
-    matrix = g[:, :2] + ops.transpose(g[:, :2], (0, 2, 1))
-    return transform(x, swapped, matrix, arrays().reshape(g[:, 2], (-1,))), None
+def moment_sums(x: Tensor, swapped: Tensor) -> Tensor:
+    """Return shape (3, 2n): the sums over the rows of x², of x · swapped and of x."""
 
+    def forward(x: Tensor, swapped: Tensor) -> Tensor:
+        return arrays().stack(_sums(x, swapped, x))
 
-#: `transform`, for training.
-transform_in_training = _with_backward(transform, _transform_backward)
-#: From ``(x, swapped)`` to shape (n, 3, 2): each feature's Σ xᵀx, and below it its Σ x.
-moment_sums = _with_backward(lambda x, swapped: _sums(x, swapped, x), _moments_backward)
+    return call_with_backward(forward, _moments_backward, x, swapped)

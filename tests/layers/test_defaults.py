@@ -242,3 +242,10 @@ def test_the_eighth_argument_is_an_activity_regularizer():
     layer(np.array([[3, 4]], "float32"))
     assert float(array(layer.losses[0])) == pytest.approx(25)
     assert layer.from_config(layer.get_config()).activity_regularizer.l2 == 1
+
+
+def test_a_working_layer_ignores_a_later_change_of_the_data_format(request):
+    layer, x = Modulus(), np.array([[[3, 4]]], "float32")
+    layer(x)
+    request.getfixturevalue("channels_first")
+    assert array(layer(x)) == 5

@@ -26,7 +26,7 @@ MODELS = {
     "sequential": lambda: sequential((2,), ComplexDense(1)),
     "functional": lambda: functional(ComplexDense(1)),
     "nested": lambda: sequential((2,), keras.layers.Identity(), functional(ComplexDense(1))),
-    "operations": lambda: functional(kc.ops.conj),
+    "operations": lambda: functional(lambda x: keras.layers.Dense(2)(kc.ops.conj(x))),
 }
 
 
