@@ -160,7 +160,9 @@ def print_peak(name, width):
         "stock": keras.layers.BatchNormalization,
     }
     step = block(images(width), layers.ComplexConv2D, normalization[name], width)
-    step()
+    # TensorFlow keeps the memory that it has used, so there the step is traced on small batches.
+    for size in (1, 2) if BACKEND == "tensorflow" else (None,):
+        step.func(*(data[:size] for data in step.args))
     print(peak_megabytes(step))
 
 

@@ -2,12 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_cinit import activations, backend
+from keras_cinit import activations
 from keras_cinit.activations import Activation, ActivationLike
 
 # Points, and the probability that each stands for.
@@ -73,18 +74,23 @@ def output_power(activation: Activation, axis: int) -> float:
     return _integrated[key]
 
 
-def _integrate(activation: Activation, axis: int, grid: Any) -> float:
-    (fine, fine_weights), (coarse, coarse_weights) = grid(128), grid(64)
+def _integrate(activation: Activation, axis: int, grid: Callable[[int], Grid]) -> float:
+    z, fine, coarse = _two_grids(grid)
     shape = activations.trial_shape(activation, axis, size=1)
-    z = np.concatenate([fine, coarse])  # one call, since JAX compiles for each shape
     z = np.pad(z, (0, -z.size % math.prod(shape))).reshape(-1, *shape)
-    values = activations.evaluate(activation, z, axis).reshape(-1)
-    powers = np.abs(values.astype(complex)) ** 2
-    return _checked(
-        activation,
-        float(np.sum(fine_weights * powers[: fine.size])),
-        float(np.sum(coarse_weights * powers[fine.size :][: coarse.size])),
-    )
+    powers = np.abs(activations.evaluate(activation, z, axis)).reshape(-1).astype(float) ** 2
+    on_fine, on_coarse = powers[: fine.size], powers[fine.size :][: coarse.size]
+    return _checked(activation, float(np.sum(fine * on_fine)), float(np.sum(coarse * on_coarse)))
+
+
+@functools.cache
+def _two_grids(grid: Callable[[int], Grid]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the points of a fine and a coarse grid, and the probabilities of each.
+
+    The points are in one array, because JAX would compile anew for a second shape.
+    """
+    points, probabilities = zip(grid(128), grid(64), strict=True)
+    return np.concatenate(points).astype(np.complex64), *probabilities
 
 
 def _checked(activation: Activation, fine: float, coarse: float) -> float:
@@ -130,25 +136,3 @@ def circular_gaussian(panels: int) -> Grid:
         np.outer(radius, np.exp(1j * phase)).reshape(-1),
         np.outer(radial * density, angular).reshape(-1),
     )
-
-
-def interleaved_gain(activation: Any) -> float:
-    """The gain of an activation that takes interleaved tensors."""
-    return activation_gain(activation)
-
-
-def real_gain(activation: Activation) -> float:
-    """The gain for a real layer: g² · E[f(x)²] = 1 for x from N(0, 1)."""
-    z, weights = _equal_parts(128)
-    x = 2**0.5 * z.real
-    shape = [1]
-    if isinstance(activation, keras.Layer):
-        if activation.weights:
-            shape = [size or 1 for size in activation.get_build_config()["input_shape"][1:]]
-        else:
-            activation = activation.from_config(activation.get_config() | {"dtype": "float32"})
-    x = np.pad(x, (0, -x.size % math.prod(shape))).reshape(-1, *shape).astype("float32")
-    with backend.eager():
-        y = keras.ops.convert_to_numpy(activation(keras.ops.convert_to_tensor(x)))
-    power = float(np.sum(weights * y.reshape(-1)[: z.size].astype(float) ** 2))
-    return _checked(activation, power, power) ** -0.5

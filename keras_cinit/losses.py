@@ -99,8 +99,8 @@ class NormalizedMeanSquaredError(_ComplexLoss):
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
         y_true, y_pred = as_tensors(type(self).__name__, y_true, y_pred, self.dtype)
-        # Keras would apply the mask to the result, which has no positions left.
-        if (mask := get_keras_mask(y_pred)) is not None:
+        mask = get_keras_mask(y_pred)
+        if mask is not None:  # Keras would apply it to the result, which has no positions left
             self._error(y_true, y_pred)  # checks the shapes, before `where` broadcasts them
             mask = ops.expand_dims(mask, self.axis)
             y_true, y_pred = (ops.where(mask, y, ops.zeros_like(y)) for y in (y_true, y_pred))

@@ -85,6 +85,7 @@ def z(rng):
     "name",
     [
         "everything",  # every class of release 0.1
+        "everything_0_2",  # every class of release 0.2
         "stray_cast",  # a Functional model in which `ToInterleaved` left a `Cast` node
         "old_defaults",  # activations and axes that a new layer would refuse or change
     ],

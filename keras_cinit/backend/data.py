@@ -58,7 +58,7 @@ def view_in_graph(x: Tensor, axis: int, dtype: np.dtype) -> Tensor:
 
 
 def with_shape_of(x: Tensor, y: Tensor, problem: str) -> Tensor:
-    """Return ``x`` if it has the shape of ``y``. Sizes not known yet are checked as a graph runs."""
+    """Return ``x`` if it has the shape of ``y``. A graph checks unknown sizes as it runs."""
     first, second = tuple(x.shape), tuple(y.shape)
     sizes = list(zip(first, second, strict=False))
     if len(first) != len(second) or any(a != b for a, b in sizes if not (a is None or b is None)):
