@@ -9,10 +9,18 @@ import numpy as np
 
 # The exponent field of a float32 that equals float16's least normal number, 2⁻¹⁴.
 _LEAST_EXPONENT = np.uint32(127 - 14)
+_BLOCK = 2**17
 
 
 def round_to_half(values: np.ndarray, out: np.ndarray) -> None:
     """Round ``values``, which lie within float16's range, into ``out``. This overwrites both."""
+    # In blocks, so that the rounding needs no more scratch memory than the drawing did.
+    step = max(_BLOCK * len(values) // values.size, 1)
+    for start in range(0, len(values), step):
+        _round_block(values[start : start + step], out[start : start + step])
+
+
+def _round_block(values: np.ndarray, out: np.ndarray) -> None:
     bits = out.view(np.uint16)
     np.multiply(np.signbit(values), np.uint16(2**15), out=bits)
     np.abs(values, out=values)
