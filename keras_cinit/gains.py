@@ -24,6 +24,7 @@ _EXACT_POWERS: dict[Any, float] = {
 }
 # The powers of Keras's own activations, so that a deep model integrates each only once.
 _integrated: dict[Any, float] = {}
+_SETTINGS = ("negative_slope", "max_value", "threshold", "alpha")
 
 
 def activation_gain(activation: ActivationLike) -> float:
@@ -64,11 +65,14 @@ def output_power(activation: Activation, axis: int) -> float:
         return exact[0]
     if hasattr(activation, "output_power"):  # our activation layers know their own
         return _checked(activation, *[activation.output_power()] * 2)
-    if not activations.is_keras_elementwise(activation) or getattr(activation, "weights", False):
+    if not activations.is_keras_elementwise(activation):
         return _integrate(activation, axis, circular_gaussian)
+    if isinstance(activation, keras.layers.PReLU):
+        return _integrate(activation, axis, _equal_parts)
     key: Any = activation
-    if isinstance(activation, keras.Layer):
-        key = type(activation), repr(activation.get_config() | {"name": None})
+    if isinstance(activation, keras.Layer):  # a ReLU, LeakyReLU or ELU, which has no state
+        key = type(activation), *(getattr(activation, name, None) for name in _SETTINGS)
+        activation = activation.call
     if key not in _integrated:
         _integrated[key] = _integrate(activation, axis, _equal_parts)
     return _integrated[key]

@@ -18,10 +18,6 @@ REFERENCE_ACTIVATIONS = {
     "cardioid": lambda z: z * (1 + np.cos(np.angle(z))) / 2,
 }
 
-both_data_formats = pytest.mark.parametrize(
-    ("data_format", "axis"), [("channels_last", -1), ("channels_first", 1)]
-)
-
 
 def packed(z, axis):
     """Complex data with its channels last, as a layer with this axis takes it."""
@@ -64,9 +60,8 @@ def spread(z, kernel, strides, dilation, starts, lengths):
     return y[:, *(slice(a, a + n) for a, n in zip(starts, lengths, strict=True))]
 
 
-def value_and_gradient(function, x, upstream=None):
-    """Return function(x), and the gradient of its sum, weighted by ``upstream``."""
-    x = keras.ops.convert_to_tensor(x)
+def differentiated(function, upstream=None):
+    """Return x -> (function(x), the gradient of its sum, weighted by ``upstream``)."""
 
     def total(x):
         y = function(x)
@@ -75,24 +70,37 @@ def value_and_gradient(function, x, upstream=None):
     if BACKEND == "jax":
         import jax
 
-        def stateless(x):
+        @jax.jit
+        def gradient_and_value(x):
             with keras.StatelessScope():
-                return total(x)
+                return jax.grad(total, has_aux=True)(x)
 
-        gradient, y = jax.jit(jax.grad(stateless, has_aux=True))(x)
     elif BACKEND == "torch":
-        x = x.clone().requires_grad_()
-        loss, y = total(x)
-        loss.backward()
-        gradient = x.grad
+
+        def gradient_and_value(x):
+            x = x.clone().requires_grad_()
+            loss, y = total(x)
+            loss.backward()
+            return x.grad, y
+
     else:
         import tensorflow as tf
 
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            loss, y = total(x)
-        gradient = tape.gradient(loss, x)
-    return array(y).astype(float), array(gradient).astype(float)
+        def gradient_and_value(x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                loss, y = total(x)
+            return tape.gradient(loss, x), y
+
+    def as_arrays(x):
+        gradient, y = gradient_and_value(keras.ops.convert_to_tensor(x))
+        return array(y).astype(float), array(gradient).astype(float)
+
+    return as_arrays
+
+
+def value_and_gradient(function, x, upstream=None):
+    return differentiated(function, upstream)(x)
 
 
 def assert_like_reference(function, reference, x, rng, atol=2e-5):

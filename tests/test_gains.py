@@ -39,6 +39,8 @@ TANH, MODRELU = 1 / per_part(np.tanh), 1 / modrelu_power(-0.5)
         ("CReLU", 2),
         (keras.activations.relu, 2),
         (keras.layers.LeakyReLU(0.5), 1.6),
+        (keras.layers.LeakyReLU(1.0), 1),
+        (keras.layers.ReLU(negative_slope=0.5), 1.6),
         ("zrelu", 4),
         ("cardioid", 8 / 3),
         ("tanh", TANH),

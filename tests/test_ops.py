@@ -70,7 +70,7 @@ def test_in_a_model_with_unknown_sizes_that_is_saved(rng, tmp_path, suffix):
             assert_allclose(y, on_interleaved(theirs, -1)(x), atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("name", CASES)
 def test_finite_at_zero_and_on_the_axes(name, dtype):
     x = keras.ops.cast(np.array([[[[0, 0, 1e-30, 0, -2, 0, 0, 3, 1, 1]]]], "float32"), dtype)

@@ -1,6 +1,8 @@
 """Telling data that may become a NumPy array from tensors that must stay tensors."""
 
+import inspect
 import sys
+import traceback
 from typing import Any
 
 import keras
@@ -32,8 +34,13 @@ def is_in_a_model(x: Any) -> bool:
     if name == "jax":
         return is_tracked(x)
     has_no_values = is_in_a_tensorflow_graph(x) or getattr(x, "is_meta", False)
-    # Each call of a layer or of a loss opens a name scope.
-    return bool(current_path()) and (has_no_values or is_tracked(x))
+    return (has_no_values or is_tracked(x)) and _in_a_layer_or_a_loss()
+
+
+def _in_a_layer_or_a_loss() -> bool:
+    # Layers and losses open a name scope. Regularizers and a model's own loss do not.
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return bool(current_path()) or "compute_loss" in callers
 
 
 def is_in_a_tensorflow_graph(x: Any) -> bool:

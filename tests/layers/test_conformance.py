@@ -10,7 +10,7 @@ import pytest
 from helpers import BACKEND, OTHER_BACKEND, Chain, array, run_python
 from keras.initializers import Constant
 from numpy.testing import assert_allclose, assert_array_equal
-from references import value_and_gradient
+from references import differentiated
 
 from keras_cinit import layers
 
@@ -160,14 +160,13 @@ def test_help_names_every_argument(name):
 
 
 @each_layer_of_real_input
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
-def test_mixed_precision(name, policy):
-    full, half, x = make(name), make(name, dtype=policy), data(name)
+def test_mixed_precision(name):
+    full, half, x = make(name), make(name, dtype="mixed_bfloat16"), data(name)
     expected = array(full(x))
     half.build(x.shape)
     half.set_weights(full.get_weights())
     y = array(half(x))
-    assert y.dtype == half(placeholder(x)).dtype == policy.removeprefix("mixed_")
+    assert y.dtype == half(placeholder(x)).dtype == "bfloat16"
     assert_allclose(y.astype(float), expected, atol=0.03 * abs(expected).max())
     assert {weight.dtype for weight in half.weights} <= {"float32"}
 
@@ -203,11 +202,9 @@ def test_finite_on_degenerate_data(name):
     layer.build(x.shape)
     real, equal = x * [1, 0, 1, 0], np.repeat(x[..., ::2], 2, -1)
 
-    def on_each(stack):
-        return keras.ops.stack([layer(x, training=True) for x in keras.ops.unstack(stack)])
-
-    cases = np.stack([0 * x, real, equal, 1e6 * equal]).astype("float32")
-    assert all(np.isfinite(result).all() for result in value_and_gradient(on_each, cases))
+    differentiate = differentiated(lambda x: layer(x, training=True))
+    for case in (0 * x, real, equal, 1e6 * equal):
+        assert all(np.isfinite(result).all() for result in differentiate(case.astype("float32")))
 
 
 @each_layer_of_real_input

@@ -77,7 +77,7 @@ def test_our_initializers_work_whatever_their_storage(storage):
 @both_kinds_of_model
 @pytest.mark.parametrize("seed", [None, 0])
 def test_a_stock_initializer_fills_each_part_independently(make_model, seed):
-    layer = ComplexDense(50, kernel_initializer=keras.initializers.HeNormal(seed=seed))
+    layer = ComplexDense(50, kernel_initializer=keras.initializers.HeUniform(seed=seed))
     make_model((200,), layer)
     w = kernel_of(layer)
     assert_power(w.real, 2 / 100)
@@ -143,7 +143,7 @@ def test_a_bias_has_its_initializers_joint_law_and_its_layers_fans():
         (None, lambda fan_in, fan_out: 2 / (fan_in + fan_out)),
         (kc.ComplexRayleigh(input_axes=[0, 1, 3], output_axes=[2]), lambda fan_in, _: 2 / fan_in),
         (kc.ComplexVarianceScaling(mode="fan_out"), lambda _, fan_out: 1 / fan_out),
-        ("lecun_normal", lambda fan_in, _: 2 / fan_in),
+        ("lecun_uniform", lambda fan_in, _: 2 / fan_in),
     ],
 )
 def test_grouped_and_transposed_kernels_get_their_true_fans(initializer, expected):

@@ -90,7 +90,9 @@ def test_deinterleave_does_not_cut_a_gradient(rng):
     x = interleave(complex_normal(rng, 4, 1))
     model = sequential((2,), ComplexDense(1, kernel_regularizer="l2"))
     inside = keras.layers.Lambda(lambda y: y * abs(deinterleave(y)).sum(), output_shape=(2,))
-    for trained, given in ((model, loss), (sequential((2,), model, inside), "mse")):
+    penalized = sequential((2,), ComplexDense(1, bias_regularizer=lambda b: loss(None, 1 * b)))
+    cases = (model, loss), (sequential((2,), model, inside), "mse"), (penalized, "mse")
+    for trained, given in cases:
         for eagerly in (False, True):
             trained.compile("sgd", given, run_eagerly=eagerly)
             with pytest.raises(

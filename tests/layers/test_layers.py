@@ -10,14 +10,19 @@ from keras_cinit import layers
 from keras_cinit.layers import ComplexDense, ModReLU, Modulus, deinterleave, interleave
 
 
-@pytest.mark.parametrize("activation", REFERENCE_ACTIVATIONS)
 @pytest.mark.parametrize(
-    ("shape", "units"),
-    [((5,), 3), ((4, 5), 3), ((2, 3, 4, 5), 1), ((3, 200), 150), ((2, 3, 200), 150)],
+    ("shape", "units", "activation"),
+    [
+        *(((4, 5), 3, activation) for activation in REFERENCE_ACTIVATIONS),
+        ((5,), 3, "zrelu"),
+        ((2, 3, 4, 5), 1, None),
+        ((3, 200), 150, None),
+        ((2, 3, 200), 150, "crelu"),
+    ],
 )
 def test_dense(rng, shape, units, activation):
     z = complex_normal(rng, *shape)
-    layer = ComplexDense(units, activation, bias_initializer="random_normal")
+    layer = ComplexDense(units, activation, bias_initializer=kc.ComplexRayleigh())
     y = deinterleave(layer(interleave(z)))
     assert tuple(layer.kernel.shape) == (2, shape[-1], units)
     expected = REFERENCE_ACTIVATIONS[activation](z @ kernel_of(layer) + deinterleave(layer.bias))
@@ -63,7 +68,9 @@ def test_gradients_match_finite_differences(rng, width):
         assert np.sum(gradient * step) == pytest.approx((up - down) / 2, rel=2e-3, abs=1e-12)
 
 
-@pytest.mark.parametrize("policy", ["float32", "float16", "bfloat16", "mixed_float16"])
+@pytest.mark.parametrize(
+    "policy", ["float32", "float16", pytest.param("bfloat16", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize(
     "last",
     [

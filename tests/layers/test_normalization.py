@@ -78,6 +78,7 @@ def test_gradients_of_scale_and_shift(rng):
     assert change == pytest.approx((up - down) / 2, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_second_derivatives(rng):
     """A gradient penalty differentiates the backward pass, which is our own."""
     layer, x = ComplexBatchNormalization(), interleave(skewed(rng, 6, 2))

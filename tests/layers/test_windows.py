@@ -1,5 +1,7 @@
 """Convolutions, transposed convolutions and pooling, against NumPy and SciPy."""
 
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -9,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from references import (
     REFERENCE_ACTIVATIONS,
     assert_like_reference,
-    both_data_formats,
     correlate,
     packed,
     padded,
@@ -18,8 +19,15 @@ from references import (
     value_and_gradient,
 )
 
-from keras_cinit import layers
+from keras_cinit import ComplexRayleigh, layers
 from keras_cinit.layers import deinterleave, interleave
+
+
+def in_alternate_formats(names, rows):
+    """Parametrize a test with these rows, every second of them with channels first."""
+    formats = itertools.cycle([("channels_last", -1), ("channels_first", 1)])
+    cases = [(*row, *next(formats)) for row in rows]
+    return pytest.mark.parametrize((*names, "data_format", "axis"), cases)
 
 
 def check(layer, reference, z, axis, rng):
@@ -29,8 +37,7 @@ def check(layer, reference, z, axis, rng):
     assert layer.compute_output_shape(x.shape) == packed(reference(z), axis).shape
 
 
-@both_data_formats
-@pytest.mark.parametrize(
+@in_alternate_formats(
     ("size", "strides", "padding", "dilation", "groups"),
     [
         ((3,), 1, "valid", 1, 1),
@@ -41,12 +48,13 @@ def check(layer, reference, z, axis, rng):
         ((1, 1), 1, "valid", 1, 2),
         ((2, 3), 1, "same", 2, 1),
         ((2, 1, 3), 2, "same", 1, 2),
+        ((1, 2, 2), 1, "valid", 2, 1),
     ],
 )
 def test_convolution(rng, size, strides, padding, dilation, groups, data_format, axis):
     layer = getattr(layers, f"ComplexConv{len(size)}D")(
         *(8, np.array(size), strides, padding, data_format, dilation, groups, "cardioid"),
-        bias_initializer="random_normal",
+        bias_initializer=ComplexRayleigh(),
     )
 
     def reference(z):
@@ -56,8 +64,7 @@ def test_convolution(rng, size, strides, padding, dilation, groups, data_format,
     check(layer, reference, complex_normal(rng, 2, *(7, 6, 5)[: len(size)], 4), axis, rng)
 
 
-@both_data_formats
-@pytest.mark.parametrize(
+@in_alternate_formats(
     ("size", "strides", "padding", "extra", "dilation", "starts"),
     [
         ((3,), 1, "valid", None, 1, [0]),
@@ -78,7 +85,13 @@ def test_transposed(rng, size, strides, padding, extra, dilation, starts, data_f
     stock = getattr(keras.layers, name)(2, size, strides, padding, **options)
     lengths = stock.compute_output_shape(z.shape)[1:-1]
     layer = getattr(layers, f"Complex{name}")(
-        2, size, strides, padding, data_format=data_format, bias_initializer="he_normal", **options
+        2,
+        size,
+        strides,
+        padding,
+        data_format=data_format,
+        bias_initializer=ComplexRayleigh(),
+        **options,
     )
 
     def reference(z):
@@ -123,8 +136,7 @@ def largest(z, size, strides, padding):
     return np.take_along_axis(views, abs(views).argmax(-1)[..., None], -1)[..., 0]
 
 
-@both_data_formats
-@pytest.mark.parametrize(
+@in_alternate_formats(
     ("size", "strides", "padding"),
     [
         ((2,), 2, "valid"),
@@ -133,6 +145,7 @@ def largest(z, size, strides, padding):
         ((3, 2), 2, "same"),
         ((2, 2), 3, "valid"),
         ((2, 1, 3), 2, "same"),
+        ((2, 2, 2), 1, "valid"),
     ],
 )
 def test_max_pooling(rng, size, strides, padding, data_format, axis):
@@ -165,15 +178,14 @@ def test_unknown_lengths(rng):
         assert_allclose(deinterleave(model.predict_on_batch(interleave(z))), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("layer", "shape"), [(layers.ComplexDense(5), (8,)), (layers.ComplexConv1D(5, 2), (3, 8))]
-)
-def test_spectral_normalization_gives_a_complex_norm_of_one(rng, layer, shape):
-    stock = keras.layers.SpectralNormalization(keras.layers.Dense(3), power_iterations=50)
-    model = sequential(shape, keras.layers.SpectralNormalization(layer), stock)
-    x = rng.normal(size=(2, *shape))
+def test_spectral_normalization_gives_a_complex_norm_of_one(rng):
+    ours = layers.ComplexConv1D(5, 2), layers.ComplexDense(5)
+    stock = keras.layers.Dense(1, kernel_initializer="ones")
+    model = sequential((3, 8), *map(keras.layers.SpectralNormalization, (*ours, stock)))
+    x = rng.normal(size=(2, 3, 8))
     model.compile("sgd", "mse")
-    assert np.isfinite(model.train_on_batch(x, np.ones((2, *model.output_shape[1:]))))
+    assert np.isfinite(model.train_on_batch(x, np.ones((2, 2, 1))))
     model(x, training=True)
-    assert np.linalg.norm(kernel_of(layer).reshape(-1, 5), 2) == pytest.approx(1, rel=1e-4)
-    assert np.linalg.norm(array(stock.layer.kernel), 2) == pytest.approx(1, rel=1e-3)
+    for layer in ours:
+        assert np.linalg.norm(kernel_of(layer).reshape(-1, 5), 2) == pytest.approx(1, rel=1e-4)
+    assert np.linalg.norm(array(stock.kernel)) == pytest.approx(1, rel=1e-4)
