@@ -52,7 +52,8 @@ def test_saved_model(exportable, tmp_path):
 
     model, x, expected = exportable
     model.export(tmp_path / "exported", format="tf_saved_model", verbose=False)
-    assert_allclose(tf.saved_model.load(tmp_path / "exported").serve(x), expected, atol=1e-4)
+    exported = tf.saved_model.load(tmp_path / "exported")
+    assert_allclose(exported.serve(x), expected, atol=1e-4)
 
 
 @only_on("tensorflow", "jax")
@@ -62,7 +63,8 @@ def test_complex_input_and_the_fft_in_a_saved_model(rng, tmp_path):
     inputs, z = keras.Input((4, 1), dtype="complex64"), complex_normal(rng, 3, 4, 1)
     model = keras.Model(inputs, kc.ops.fftn(layers.ToInterleaved()(inputs), [1]))
     model.export(tmp_path / "exported", format="tf_saved_model", verbose=False)
-    y = tf.saved_model.load(tmp_path / "exported").serve(z)
+    exported = tf.saved_model.load(tmp_path / "exported")
+    y = exported.serve(z)
     assert_allclose(layers.deinterleave(y), np.fft.fft(z, axis=1), atol=1e-5)
 
 
