@@ -1,5 +1,7 @@
 """From an activation to the gain that keeps a signal's power."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """Metrics of complex errors. Targets and predictions are interleaved: re, im, re, im."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import keras

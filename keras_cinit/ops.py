@@ -6,6 +6,8 @@ Use ``+`` and ``-`` for sums and differences, and ``*`` for a real factor that i
 all features. For one that is not, use ``multiply(x, complex(factor, 0))``.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias

@@ -25,8 +25,8 @@ def as_tensors(user: str, y_true: Any, y_pred: Any, dtype: str) -> tuple[Tensor,
 def complex_error(user: str, y_true: Tensor, y_pred: Tensor, axis: int) -> Tensor:
     """Return ``y_pred - y_true``. Broadcasting would compare the wrong parts, so it is refused."""
     problem = (
-        f"{user} needs targets of the predictions' shape, with both interleaved. Convert "
-        "complex targets with `interleave(z)`."
+        f"{user} needs targets of the same shape as the predictions, with both interleaved. "
+        "Convert complex targets with `interleave(z)`."
     )
     y_true = with_shape_of(y_true, y_pred, problem)
     complex_features(y_pred.shape, axis, user)

@@ -94,7 +94,7 @@ def test_early_stopping_knows_that_lower_decibels_are_better():
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        *((np.ones(shape), "predictions' shape") for shape in [(3, 1), (1, 2), (3,), (3, 1, 2)]),
+        *((np.ones(shape), "same shape") for shape in [(3, 1), (1, 2), (3,), (3, 1, 2)]),
         (np.ones((3, 1), complex), r"interleave\(z\).*complex128"),
     ],
 )
@@ -119,7 +119,7 @@ def test_targets_do_not_broadcast_along_an_axis_of_unknown_size(cls):
         lambda: [(np.ones((2, 3, 2)), np.ones((2, 1, 2)))],
         output_signature=(tf.TensorSpec((None, None, 2)),) * 2,
     )
-    with pytest.raises((ValueError, RuntimeError, tf.errors.OpError), match="predictions' shape"):
+    with pytest.raises((ValueError, RuntimeError, tf.errors.OpError), match="same shape"):
         model.evaluate(batches, verbose=0)
 
 

@@ -1,8 +1,9 @@
-"""Telling data that may become a NumPy array from tensors that must stay tensors."""
+"""What a tensor is part of: plain data, a TensorFlow graph, or a model's computation."""
 
 import inspect
 import sys
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -62,6 +63,15 @@ def view_in_graph(x: Tensor, axis: int, dtype: np.dtype) -> Tensor:
         parts = tf.cast(x, tf.as_dtype(dtype).real_dtype)
         result = tf.complex(parts[..., 0::2], parts[..., 1::2])
     return tf.experimental.numpy.moveaxis(result, -1, axis)
+
+
+def sources_of_the_same_shape(x: Any) -> Iterator[keras.Operation]:
+    """Go back through a Functional model from ``x``, for as long as the shape stays the same."""
+    shape = tuple(x.shape)
+    while hasattr(x, "_keras_history") and tuple(x.shape) == shape:
+        operation, node, _ = x._keras_history
+        yield operation
+        x = next(iter(operation._inbound_nodes[node].input_tensors), None)
 
 
 def with_shape_of(x: Tensor, y: Tensor, problem: str) -> Tensor:

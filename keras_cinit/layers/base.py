@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 import keras
 
 from keras_cinit.backend import Tensor
+from keras_cinit.backend.data import sources_of_the_same_shape
 from keras_cinit.interleaved import ComplexDataError, checked_axis, complex_features, is_complex
 from keras_cinit.specs import LayerSpec, Role
 
@@ -67,9 +68,9 @@ class ComplexLayer(keras.Layer):
         if not self._axis_is_assumed:
             return
         rank = len(getattr(inputs, "shape", ()))
-        source = getattr(inputs, "_keras_history", [None])[0]
-        if isinstance(source, ComplexLayer) and source.axis not in (-1, rank - 1):
-            reason = f"{source.name!r} before it has its features on axis {source.axis}"
+        source = _source_with_another_axis(inputs) if rank > 2 else None
+        if source is not None:
+            reason = f"{source.name!r} before it does not have its features last"
         elif rank > 2 and keras.config.image_data_format() == "channels_first":
             reason = "Keras's image data format is 'channels_first'"
         else:
@@ -101,6 +102,16 @@ class ComplexLayer(keras.Layer):
         serialize = keras.saving.serialize_keras_object
         own = {name: serialize(getattr(self, name)) for name in self._arguments}
         return super().get_config() | own
+
+
+def _source_with_another_axis(x: Tensor) -> Any:
+    """Return the nearest earlier layer that shows the features of ``x`` not to be last."""
+    for source in sources_of_the_same_shape(x):
+        if getattr(source, "data_format", None) == "channels_first":
+            return source
+        if isinstance(source, ComplexLayer) and not source._axis_is_assumed:
+            return None if source.axis in (-1, len(x.shape) - 1) else source
+    return None
 
 
 class InterleavedLayer(ComplexLayer):

@@ -1,5 +1,7 @@
 """The complex convolutions."""
 
+from __future__ import annotations
+
 from typing import Any, ClassVar, Literal
 
 import keras

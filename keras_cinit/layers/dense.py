@@ -1,5 +1,7 @@
 """The complex dense layer."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Complex batch normalization and layer normalization."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self

@@ -1,5 +1,7 @@
 """Layers that treat each complex feature on its own."""
 
+from __future__ import annotations
+
 import copy
 import math
 from typing import Any

@@ -1,5 +1,7 @@
 """Complex max pooling."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from typing import Any, ClassVar, Literal

@@ -1,5 +1,7 @@
 """The complex transposed convolutions."""
 
+from __future__ import annotations
+
 from typing import Any, Literal
 
 import keras

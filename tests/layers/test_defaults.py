@@ -205,8 +205,12 @@ def test_the_axis_is_not_guessed_when_keras_has_channels_first(make):
 
 @pytest.mark.parametrize("make", WITH_AN_AXIS)
 def test_the_axis_is_not_guessed_after_a_layer_with_channels_first(make):
-    with pytest.raises(ValueError, match="cannot tell which axis.*on axis 1"):
-        sequential((2, 4), layers.ComplexConv1D(1, 1, data_format="channels_first"), make())
+    x = layers.ComplexConv1D(1, 1, data_format="channels_first")(keras.Input((2, 4)))
+    pooled = keras.layers.AveragePooling1D(2, data_format="channels_first")(x)
+    for y in (x, layers.ComplexActivation("crelu")(x) + x, pooled, ModReLU(axis=1)(x)):
+        with pytest.raises(ValueError, match="cannot tell which axis.*features last"):
+            make()(y)
+    make()(keras.layers.Permute((2, 1))(x))
 
 
 def test_functions_of_one_and_of_two_tensors_are_not_confused():
