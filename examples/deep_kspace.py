@@ -1,4 +1,6 @@
-"""Thirty complex layers read digits from their Fourier transform, if they start right."""
+"""Deep complex networks read digits from their Fourier transform, if they start right."""
+
+import itertools
 
 import keras
 import matplotlib.pyplot as plt
@@ -6,18 +8,18 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-from keras_cinit import ComplexRayleigh, ScaledUniformFanIn, reinitialize
+from keras_cinit import ComplexRayleigh, ComplexUnitary, reinitialize
 from keras_cinit.layers import ComplexDense, interleave
 
-# name: initializer, and the factor by which each CReLU layer should change the power
-LAWS = {
-    "ComplexRayleigh he": (ComplexRayleigh("he"), 1),
-    "LecunNormal on each part": (keras.initializers.LecunNormal(), 1),
-    "GlorotUniform on each part": (keras.initializers.GlorotUniform(), 1),
-    "HeNormal on each part": (keras.initializers.HeNormal(), 2),
-    "ScaledUniformFanIn": (ScaledUniformFanIn(), 1 / 3),
+# name: the arguments of `reinitialize`
+STARTS = {
+    "mirrored": {"scheme": "mirrored"},
+    "unitary, gain 1.41": {"initializer": ComplexUnitary(gain=2**0.5)},
+    "ComplexRayleigh he": {"initializer": ComplexRayleigh("he")},
+    "Keras's GlorotUniform on each part": {"initializer": "glorot_uniform"},
+    "Keras's HeNormal on each part": {"initializer": "he_normal"},
 }
-DEPTH, UNITS = 30, 64
+BATCH = 32
 
 
 def k_space():
@@ -27,47 +29,101 @@ def k_space():
     return train_test_split(interleave(z.astype("complex64")), labels, random_state=0)
 
 
-def main(names=tuple(LAWS), seeds=3, epochs=10):
-    x, x_test, y, y_test = k_space()
-    body = keras.Sequential([ComplexDense(UNITS, "crelu") for _ in range(DEPTH)])
-    model = keras.Sequential([keras.Input((128,)), body, keras.layers.Dense(10)])
+def classifier(body, shape=(128,)):
+    """Return a compiled model: these layers, and then a real one that gives ten logits."""
+    model = keras.Sequential([keras.Input(shape), body, keras.layers.Dense(10)])
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    # At a constant rate, accuracy jumps by tens of points from one epoch to the next.
-    rate = keras.optimizers.schedules.CosineDecay(0.003, epochs * len(x) / 32)
-    model.compile(keras.optimizers.SGD(rate, 0.9), loss, metrics=["acc"])
+    model.compile(keras.optimizers.SGD(momentum=0.9), loss)
     model.optimizer.build(model.trainable_variables)
+    return model
 
-    figure, ax = plt.subplots(figsize=(9, 3.8), layout="constrained")
-    print(f"{'':27}{'power gain per layer':>20}  test accuracy\n{'':27}  expected  measured")
-    results = {}
+
+def network(depth):
+    return classifier(keras.Sequential([ComplexDense(64, "crelu") for _ in range(depth)]))
+
+
+def restart(model, rate, seed, **arguments):
+    """Start a run on a model that is compiled already, which saves compiling it again."""
+    for variable in model.optimizer.variables:
+        variable.assign(np.zeros(variable.shape))
+    model.optimizer.learning_rate = rate
+    body, head = model.layers
+    reinitialize(model, scheme="reset", seed=seed)
+    reinitialize(head, seed=1000 + seed)
+    if arguments:
+        reinitialize(body, seed=seed, **arguments)
+
+
+def accuracies(model, data, seed, every):
+    """Train without end, and yield the test accuracy after every so many steps."""
+    x, x_test, y, y_test = data
+    rng = np.random.default_rng(seed)
+    epochs = (rng.permutation(len(x))[: len(x) // BATCH * BATCH] for _ in itertools.count())
+    batches = (rows for epoch in epochs for rows in epoch.reshape(-1, BATCH))
+    while True:
+        for rows in itertools.islice(batches, every):
+            model.train_on_batch(x[rows], y[rows])
+        yield np.mean(model.predict_on_batch(x_test).argmax(-1) == y_test)
+
+
+def curves_at_the_best_rate(model, data, arguments, rates, seeds, steps, every):
+    def curve(rate, seed):
+        restart(model, rate, seed, **arguments)
+        return list(itertools.islice(accuracies(model, data, seed, every), steps // every))
+
+    trials = {rate: curve(rate, 0) for rate in rates}
+    best = max(trials, key=lambda rate: np.mean(trials[rate][-3:]))
+    return np.array([trials[best], *(curve(best, seed) for seed in range(1, seeds))])
+
+
+def main(names=tuple(STARTS), depths=(3, 10, 30, 100), seeds=3, steps=200, every=10):
+    data, results = k_space(), {}
+    print(
+        f"Test accuracy after {steps} steps: the mean of {seeds} seeds, at the best of three rates"
+    )
+    print(f"{'layers':36}" + "".join(f"{depth:6}" for depth in depths))
+    models = {depth: network(depth) for depth in depths}
     for name in names:
-        initializer, expected = LAWS[name]
-        gains, curves = [], []
-        for seed in range(seeds):
-            # One compiled model serves every run: zero its state, then draw its kernels.
-            keras.utils.set_random_seed(seed)
-            for variable in (*model.weights, *model.optimizer.variables):
-                variable.assign(np.zeros(variable.shape))
-            reinitialize(model.layers[-1])
-            reinitialize(body, initializer, seed)
-            output = keras.ops.convert_to_numpy(body(x)).astype(float)
-            gains.append((np.mean(output**2) / np.mean(x**2)) ** (1 / DEPTH))
-            fit = model.fit(x, y, epochs=epochs, validation_data=(x_test, y_test), verbose=0)
-            curves.append(fit.history["val_acc"])
-        low, high = np.min(curves, axis=0), np.max(curves, axis=0)
-        results[name] = np.mean(gains), low[-1], high[-1]
-        print(f"{name:27}{expected:10.2f}{np.mean(gains):10.2f}  {low[-1]:.0%} to {high[-1]:.0%}")
-        ax.plot(
-            range(1, epochs + 1), np.mean(curves, axis=0), ":" if expected < 1 else "-", label=name
-        )
-        ax.fill_between(range(1, epochs + 1), low, high, alpha=0.15)
-    ax.set(title=f"{DEPTH} complex CReLU layers on digits in k-space, {seeds} seeds", ylim=(0, 1))
-    ax.set(xlabel="epoch", ylabel="test accuracy (mean and range)")
-    figure.legend(loc="outside right center")
-    figure.savefig("deep_kspace.png")
-    print("\nLecunNormal on each part, and GlorotUniform on these square layers, have the same")
-    print("power as Rayleigh He, so expect the three to tie. Wrote deep_kspace.png")
+        print(f"{name:36}", end="")
+        for depth, model in models.items():
+            rates = np.array([0.01, 0.03, 0.1]) / depth  # Each layer adds to a step's effect.
+            curves = curves_at_the_best_rate(model, data, STARTS[name], rates, seeds, steps, every)
+            results[name, depth] = curves
+            print(f"{curves[:, -1].mean():6.0%}", end="", flush=True)
+        print()
+    plot(results, names, depths, every)
     return results
+
+
+def plot(results, names, depths, every):
+    figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), sharey=True, layout="constrained")
+    shown = min(depths, key=lambda depth: abs(depth - 30))
+    for name in names:
+        style = {
+            "linestyle": "--" if "Keras" in name else "-",
+            "linewidth": 3 if name == "mirrored" else 1.5,
+        }
+        curves = results[name, shown]
+        steps = every * np.arange(1, curves.shape[1] + 1)
+        finals = np.array([results[name, depth][:, -1] for depth in depths]).T
+        for ax, x, y in ((left, steps, curves), (right, depths, finals)):
+            ax.plot(x, y.mean(axis=0), marker="o" if ax is right else "", label=name, **style)
+            ax.fill_between(x, y.min(axis=0), y.max(axis=0), alpha=0.15)
+    left.set(
+        title=f"{shown} complex layers",
+        xlabel="training steps",
+        ylabel="test accuracy",
+        ylim=(0, 1),
+    )
+    right.set(title=f"After {steps[-1]} steps", xlabel="complex layers", xscale="log")
+    right.set_xticks(depths, map(str, depths), minor=False)
+    right.minorticks_off()
+    left.yaxis.set_major_formatter("{x:.0%}")
+    figure.legend(
+        *left.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
+    figure.savefig("deep_kspace.png")
+    print("Wrote deep_kspace.png")
 
 
 if __name__ == "__main__":

@@ -16,22 +16,23 @@ import numpy as np
 from scipy import signal
 from scipy.io import wavfile
 
-from keras_cinit import ComplexRayleigh, ScaledUniformFanIn, audit, calibrate, reinitialize
+from keras_cinit import ComplexRayleigh, ScaledUniformFanIn, calibrate, reinitialize
 from keras_cinit.layers import ComplexConv1D, ComplexConv2D, interleave
 
-RATE, SAMPLES, DEPTH = 8000, 47 * 128, 12  # 48 frames
+RATE, SAMPLES = 8000, 47 * 128  # 48 frames
 NAME = re.compile(r"(?P<digit>\d)_[^_]+_(?P<take>\d+)\.wav", re.IGNORECASE)
 MAX_BYTES = 10_000_000  # of one recording
 
-# name: initializer, whether to calibrate, expected change of power in each layer
-RUNS = {
-    "ComplexRayleigh he": (ComplexRayleigh("he"), False, 1),
-    "LecunNormal on each part": (keras.initializers.LecunNormal(), False, 1),
-    "GlorotUniform on each part": (keras.initializers.GlorotUniform(), False, 1),
-    "HeNormal on each part": (keras.initializers.HeNormal(), False, 2),
-    "ScaledUniformFanIn": (ScaledUniformFanIn(), False, 1 / 3),
-    "ScaledUniformFanIn, calibrated": (ScaledUniformFanIn(), True, 1),
+# name: the arguments of `reinitialize`, and whether to calibrate afterwards
+STARTS = {
+    "mirrored": ({"scheme": "mirrored"}, False),
+    "ComplexRayleigh he": ({"initializer": ComplexRayleigh("he")}, False),
+    "HeNormal on each part": ({"initializer": "he_normal"}, False),
+    "ScaledUniformFanIn": ({"initializer": ScaledUniformFanIn()}, False),
+    "ScaledUniformFanIn, calibrated": ({"initializer": ScaledUniformFanIn()}, True),
 }
+# number of convolutions: the first learning rate
+RATES = {12: 0.015, 40: 0.003}
 
 
 def recordings(folder):
@@ -77,45 +78,61 @@ def load(path):
     return (x[~tested], y[~tested]), (x[tested], y[tested])
 
 
-def main(path, names=tuple(RUNS), epochs=10):
-    (x, y), test = load(path)
+def convolutions(depth):
+    """Return this many complex convolutions, and the mean of their output over time."""
     options = {"padding": "same", "activation": "crelu"}
-    body = keras.Sequential([keras.Input(x.shape[1:])])
-    body.add(ComplexConv2D(8, (3, 5), (2, 4), **options))
-    body.add(ComplexConv2D(8, 3, 2, **options))
-    body.add(keras.layers.Reshape((12, -1)))  # from here on along time alone
-    for _ in range(DEPTH - 2):
-        body.add(ComplexConv1D(32, 3, **options))
-    head = [keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(10)]
-    model = keras.Sequential([keras.Input(x.shape[1:]), body, *head])
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    rate = keras.optimizers.schedules.CosineDecay(0.015, epochs * len(x) / 32)
-    model.compile(keras.optimizers.SGD(rate, 0.9), loss, metrics=["acc"])
-    model.optimizer.build(model.trainable_variables)
+    return keras.Sequential(
+        [
+            ComplexConv2D(8, (3, 5), (2, 4), **options),
+            ComplexConv2D(8, 3, 2, **options),
+            keras.layers.Reshape((12, -1)),  # from here on along time alone
+            *(ComplexConv1D(32, 3, **options) for _ in range(depth - 2)),
+            keras.layers.GlobalAveragePooling1D(),
+        ]
+    )
 
-    figure, ax = plt.subplots(figsize=(9, 4.5), layout="constrained")
+
+def main(path, names=tuple(STARTS), depths=tuple(RATES), epochs=8):
+    (x, y), test = load(path)
     print(f"{len(x)} recordings to train on, {len(test[0])} to test")
-    print(f"{'':31}{'power gain per layer':>20}  test\n{'':31}  expected  measured  accuracy")
+    print(f"{'convolutions':14}{'start':32}test accuracy")
+    figure, axes = plt.subplots(
+        1, len(depths), figsize=(10, 4.2), layout="constrained", squeeze=False
+    )
     results = {}
-    for name in names:
-        initializer, calibrated, expected = RUNS[name]
-        # One compiled model serves every run: zero its state, then draw its kernels.
-        keras.utils.set_random_seed(0)
-        for variable in (*model.weights, *model.optimizer.variables):
-            variable.assign(np.zeros(variable.shape))
-        reinitialize(head[-1])
-        reinitialize(body, initializer, seed=0)
-        if calibrated:
-            calibrate(body, x)
-        first, *_, last = audit(body, x).layers
-        gain = (last.output_power / first.output_power) ** (1 / (DEPTH - 1))
-        curve = model.fit(x, y, epochs=epochs, validation_data=test, verbose=0).history["val_acc"]
-        results[name] = gain, curve[-1]
-        print(f"{name:31}{expected:10.2f}{gain:10.2f}{curve[-1]:10.1%}")
-        ax.plot(range(1, epochs + 1), curve, ":" if expected < 1 else "-", label=name)
-    ax.set(title=f"Spoken digits, {DEPTH} complex convolutions, one seed", ylim=(0, 1))
-    ax.set(xlabel="epoch", ylabel="test accuracy")
-    figure.legend(loc="outside right center")
+    for depth, ax in zip(depths, axes.flat, strict=True):
+        body, head = convolutions(depth), keras.layers.Dense(10)
+        model = keras.Sequential([keras.Input(x.shape[1:]), body, head])
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        rate = keras.optimizers.schedules.CosineDecay(RATES[depth], epochs * len(x) / 32)
+        model.compile(keras.optimizers.SGD(rate, 0.9), loss, metrics=["acc"])
+        model.optimizer.build(model.trainable_variables)
+        for name in names:
+            arguments, is_calibrated = STARTS[name]
+            # One compiled model serves every run: reset it, then draw its kernels.
+            keras.utils.set_random_seed(0)
+            for variable in model.optimizer.variables:
+                variable.assign(np.zeros(variable.shape))
+            reinitialize(model, scheme="reset")
+            reinitialize(head)
+            reinitialize(body, seed=0, **arguments)
+            if is_calibrated:
+                calibrate(body, x)
+            curve = model.fit(x, y, epochs=epochs, validation_data=test, verbose=0).history[
+                "val_acc"
+            ]
+            results[name, depth] = curve[-1]
+            print(f"{depth:<14}{name:32}{curve[-1]:.1%}")
+            ax.plot(range(1, epochs + 1), curve, "--" if "Normal" in name else "-", label=name)
+        ax.set(
+            title=f"{depth} complex convolutions",
+            xlabel="epoch",
+            ylabel="test accuracy",
+            ylim=(0, 1),
+        )
+    figure.legend(
+        *ax.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     figure.savefig("spoken_digits.png")
     print("Wrote spoken_digits.png")
     return results

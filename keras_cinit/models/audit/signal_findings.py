@@ -208,6 +208,8 @@ class _Judge:
                 low = 0
         elif rule := self.plan.rules.get(node.kernels[-1]):
             low, bias = low * min(rule.target, 1), node.kernels[-1].spec.bias
+            if ends == {"branch"}:  # A weak branch is harmless, as after a gate of small weights.
+                low *= min(signal.input_power or 1, 1)
             if ends == {"output"} and bias is not None:  # which may be the targets' mean
                 high = max(high, np.mean(keras.ops.convert_to_numpy(bias).astype(float) ** 2))
         if signal.power > EXPLODING * high:

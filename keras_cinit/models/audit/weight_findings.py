@@ -59,8 +59,10 @@ def weight_findings(
 
     def large_logits(kernel: Kernel, summary: Summary) -> float | None:
         power = summary.power * kernel.geometry.block[-1]
-        is_large = kernel.is_table and _LARGEST_LOGITS < power < math.inf
-        return power if is_large and get_plan().is_tied(kernel) else None
+        if kernel.is_table and _LARGEST_LOGITS < power < math.inf and get_plan().is_tied(kernel):
+            power *= get_plan().logit_gain(kernel)
+            return power if power > _LARGEST_LOGITS else None
+        return None
 
     yield from each(
         "equal_parts",

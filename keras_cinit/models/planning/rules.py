@@ -98,6 +98,19 @@ class Plan:
             kernel.is_table and kernel in self.graph.borrowed
         )
 
+    def logit_gain(self, table: Kernel) -> float:
+        """By how much constants scale the logits of a tied table, or 0 if it gives none here."""
+        if table not in self.graph.borrowed and all(
+            node.looks_up for node in self.graph.nodes if table in node.kernels
+        ):
+            return 0.0
+        value, gain = self.graph.nodes[-1].outputs[0], 1.0
+        while (node := value.source) and len(node.inputs) == 1 and node.role != "normalization":
+            if node.kernels and table not in node.kernels:
+                break
+            value, gain = node.inputs[0], gain * (node.power_gain if node.role == "scale" else 1)
+        return gain
+
     def _response(self, node: Node) -> Response | None:
         """The response of the activation that the node's last kernel feeds."""
         kernel, curve = node.kernels[-1], self.routes[node].activation
@@ -193,7 +206,9 @@ class Plan:
             note += f", {share:.3g} of the power {_why_a_share(route)}"
         if excess > 1.005:
             note += f", input power {excess:.3g}"
-        is_measured = before.doubts >= _DOUBTS_TO_MEASURE and route.ends != {"normalization"}
+        # An error in the scale goes no further than a normalization, and counts little in a branch.
+        is_contained = route.ends <= {"normalization", "branch"}
+        is_measured = before.doubts >= _DOUBTS_TO_MEASURE and not is_contained
         power = gain * share
         return Rule(
             power / excess, note, power, level * share, share, response, is_measured, margin
@@ -207,8 +222,11 @@ class Plan:
         gain, level = response.gain_and_level(self._depths[response])
         return gain, level, f"gain {math.sqrt(gain):.4g} for {response.curve.name}"
 
-    def _in_a_cell(self, kernel: Kernel) -> Rule:
+    def _in_a_cell(self, kernel: Kernel) -> Rule | str:
         """A cell with gates squashes each by its own function, so only a plain one has a gain."""
+        siblings = self.inventory.kernels_of(kernel.layers[0])
+        if not any(sibling.spec.use == "recurrence" for sibling in siblings):
+            return "it lies in a recurrent cell that is not described"
         activation = getattr(kernel.layers[0], "activation", None)
         is_plain = kernel.spec.groups == 1 and kernel.spec.use == "product"
         curve = own_curve(activation, (1, 2 * kernel.geometry.block[-1])) if is_plain else None

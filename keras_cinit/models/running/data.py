@@ -44,7 +44,7 @@ def sample(inventory: Inventory, x: Any, limit: int) -> Any:
     # At random, because data is often sorted by class.
     rows = np.sort(np.random.default_rng(0).choice(length, count, replace=False))
     batch = tree.map_structure(lambda array: _checked_rows(array, rows), x)
-    if not any(array.any() for array in tree.flatten(batch)):
+    if not any(array.dtype.kind in "OSU" or array.any() for array in tree.flatten(batch)):
         raise ValueError("`x` is all zeros, which carries no signal. Pass real data.")
     return _matching_dtype(inventory, batch)
 
@@ -58,6 +58,8 @@ def made_up(inventory: Inventory, limit: int) -> Any:
 
     def ones(spec: keras.KerasTensor, count: int = 1) -> np.ndarray:
         shape = (count, *(size or _UNKNOWN_SIZE for size in spec.shape[1:]))
+        if spec.dtype == "string":
+            return np.full(shape, "a", object)
         return np.ones(shape, spec.dtype if "int" in spec.dtype or is_complex(spec) else "float32")
 
     def noise(spec: keras.KerasTensor) -> np.ndarray:
@@ -65,7 +67,7 @@ def made_up(inventory: Inventory, limit: int) -> Any:
             spec, min(limit, _sample_size(inventory, tree.map_structure(ones, specs), limit))
         )
         # Keras may hold indices as floats, so with a table in the model any input could be one.
-        if array.dtype.kind in "iu" or spec.dtype == "bool" or _has_a_table(inventory):
+        if array.dtype.kind in "iuO" or spec.dtype == "bool" or _has_a_table(inventory):
             return array
         parts = array.view(array.real.dtype)
         rng.standard_normal(dtype=parts.dtype, out=parts)

@@ -65,5 +65,7 @@ def fits(inventory: Inventory, batch: Any) -> bool:
 
 
 def _as_tensor(array: np.ndarray) -> Any:
+    if array.dtype.kind in "OSU":  # text, which only a preprocessing layer can read
+        return array.astype(object)
     floatx = keras.config.floatx()
     return keras.ops.convert_to_tensor(array, floatx if array.dtype.kind == "f" else None)

@@ -31,6 +31,8 @@ def role_of(operation: keras.Operation, signals: int) -> NodeRole | None:
     if activations.mixes_features(operation) and signals == 1:
         return "softmax"
     name = type(operation).__name__
+    if getattr(operation, "function", None) == "multiply" and signals == 2:  # our complex product
+        return "product"
     if name != "Attend" and not is_stock(operation):
         return None
     if getattr(operation, "normalize", False):  # a Dot layer that gives cosines
@@ -40,7 +42,8 @@ def role_of(operation: keras.Operation, signals: int) -> NodeRole | None:
 
 def can_be_opened(layer: keras.Operation) -> bool:
     """Keras's layers compute with the backend's own functions, unless they wrap a user's."""
-    return not is_stock(layer) or isinstance(layer, keras.layers.Lambda)
+    is_built_in = type(layer).__module__.startswith("keras.src.layers.")
+    return not is_built_in or isinstance(layer, keras.layers.Lambda)
 
 
 def function_of(operation: keras.Operation) -> object:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import keras
+import numpy as np
 from keras import KerasTensor, ops, tree
 
 from keras_cinit import backend
@@ -22,7 +23,10 @@ def follow_real_call(tracer: "Tracer", layer: keras.Layer, args: Any, kwargs: An
     def make_up(symbol: Any) -> Any:
         if not isinstance(symbol, KerasTensor):
             return symbol
-        real = ops.ones(symbol.shape, symbol.dtype)
+        is_text = symbol.dtype == "string"
+        real = (
+            np.full(symbol.shape, "a", object) if is_text else ops.ones(symbol.shape, symbol.dtype)
+        )
         symbols[id(real)] = real, symbol
         return real
 

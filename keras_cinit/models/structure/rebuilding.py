@@ -49,11 +49,16 @@ def starts_of(
                 f" ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})"
             )
             continue
-        if [shape for shape, _ in starts] == shapes:
-            return {id(w): start for w, (_, start) in zip(weights, starts, strict=True)}, ""
-        # Some are missing, so only a shape that no other weight has tells which is which.
-        unique = {shape: start for shape, start in starts if shapes.count(shape) == 1}
-        found |= {id(w): unique[w.shape] for w in weights if w.shape in unique}
+        is_complete = [shape for shape, _ in starts] == shapes
+        if is_complete:
+            matches = {id(w): start for w, (_, start) in zip(weights, starts, strict=True)}
+        else:  # Only a shape that no other weight has tells which is which.
+            unique = {shape: start for shape, start in starts if shapes.count(shape) == 1}
+            matches = {id(w): unique[w.shape] for w in weights if w.shape in unique}
+        # A variable that the twin shares with another layer has a value, and no initializer.
+        found |= {key: start for key, start in matches.items() if start.initializer is not None}
+        if is_complete:
+            break
     return found, "building the layer again does not show its initializer" + "".join(problems[:1])
 
 

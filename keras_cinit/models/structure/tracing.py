@@ -73,7 +73,7 @@ class Tracer:
             role = spec.role
         if role:
             return self._add(operation, call, role, spec)
-        if has_sublayers:
+        if has_sublayers and (operation.weights or keras_operations.can_be_opened(operation)):
             return self._open(operation, call)
         return self._add_by_behaviour(operation, call, inputs)
 
@@ -297,7 +297,8 @@ def _call_plainly(layer: keras.Layer, /, *args: Any, **kwargs: Any) -> Any:
 def _symbolic(x: Any) -> Any:
     if x is None:
         return None
-    return KerasTensor(tuple(x.shape), keras.backend.standardize_dtype(x.dtype))
+    dtype = "string" if str(x.dtype) == "object" else keras.backend.standardize_dtype(x.dtype)
+    return KerasTensor(tuple(x.shape), dtype)
 
 
 def _is_float(x: Any) -> bool:

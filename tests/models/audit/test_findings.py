@@ -173,3 +173,24 @@ def test_everything_prints_in_any_encoding(rng):
         kc.reinitialize(model, scheme=scheme) for scheme in ("mirrored", "pytorch", "reset")
     ]
     assert all(str(result).isascii() for result in results)
+
+
+def test_a_gated_branch_of_small_weights_is_sound(rng):
+    """As in Llama, where each of the three kernels has a deviation of 0.01."""
+    x = keras.Input((64,))
+    gate, values, last = (
+        layers.Dense(64, kernel_initializer=initializers.RandomNormal(stddev=0.01))
+        for _ in range(3)
+    )
+    normal = layers.LayerNormalization()(x)
+    model = keras.Model(x, x + last(ops.silu(gate(normal)) * values(normal)))
+    assert not kc.audit(model, rng.normal(size=(16, 64))).findings
+
+
+def test_a_large_table_is_sound_if_its_logits_are_scaled(rng):
+    tokens = keras.Input((4,), dtype="int32")
+    table = layers.ReversibleEmbedding(
+        50, 64, embeddings_initializer=initializers.RandomNormal(0, 1)
+    )
+    logits = table(layers.LayerNormalization()(table(tokens)) / 8, reverse=True)
+    assert not kc.audit(keras.Model(tokens, logits), rng.integers(0, 50, (8, 4))).findings

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from helpers import Chain, assert_power, sequential
+from helpers import Chain, assert_power, only_on, sequential
 from keras import layers, ops
 
 import keras_cinit as kc
@@ -71,3 +71,46 @@ def test_a_call_that_needs_values_still_shows_its_layers():
 
     (model := Branching([layers.Dense(8), layers.ReLU(), layers.Dense(2)]))(X)
     assert roles(model) == ["linear", "activation", "linear"]
+
+
+@only_on("tensorflow")
+def test_a_model_that_reads_text():
+    (words := layers.TextVectorization(20, output_sequence_length=2)).adapt(["a b c", "d e"])
+    steps = words, layers.Embedding(20, 4), layers.Flatten(), layers.Dense(4, "relu")
+    model, x = keras.Sequential([keras.Input((), dtype="string"), *steps]), np.array(["a b", "d"])
+    assert len(kc.reinitialize(model).changed) == len(kc.calibrate(model, x).changed) == 2
+    assert kc.audit(model, x).layers[-1].output_power == pytest.approx(1, rel=1e-4)
+
+
+def test_a_subclassed_model_that_takes_only_integers():
+    class Strict(Chain):
+        def call(self, x):
+            if "int" not in str(x.dtype):
+                raise TypeError("indices, please")
+            return super().call(x)
+
+    model = Strict([layers.Embedding(5, 4), layers.Dense(4)])
+    model(np.ones((2, 3), "int32"))
+    assert len(kc.reinitialize(model).changed) == 2
+
+
+def test_what_others_use_in_unseen_ways_is_left_alone():
+    class Cell(keras.Layer):
+        state_size = 8
+
+        def build(self, _):
+            self.dense = layers.Dense(8, name="inner")
+            self.dense.build((None, 8))
+
+        def call(self, x, states):
+            state = ops.tanh(x + self.dense(states[0]))
+            return state, [state]
+
+    normalized = layers.SpectralNormalization(layers.Dense(8, name="inner"))
+    model = sequential((5, 8), normalized, layers.RNN(Cell()))
+    changes = kc.reinitialize(model)
+    assert not changes.changed
+    reasons = [reason for name, reason in changes.skipped.items() if name.endswith("inner")]
+    assert "outside its layer" in reasons[0]
+    assert "cell that is not described" in reasons[1]
+    assert not kc.reinitialize(model, scheme="reset").skipped
