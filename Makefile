@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint docs benchmarks
+# Two processes, each of whose threads must not spin while the other needs the cores.
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2
+
+.PHONY: demo test test-slow lint docs benchmarks
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/compare_builtins.py
 
 test: $(VENV)/.tests
-	$(BIN)/python -m pytest -q
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.tests $(VENV)/.export
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -25,6 +31,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp for each extra of setup.py.
-$(VENV)/.examples $(VENV)/.tests $(VENV)/.dev: $(VENV)/.%: setup.py | $(BIN)/python
+$(VENV)/.examples $(VENV)/.tests $(VENV)/.export $(VENV)/.dev: $(VENV)/.%: setup.py | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
 	touch $@

@@ -7,7 +7,7 @@ EXAMPLES = [*PLOTS, "scikit-learn"]
 
 setup(
     name="keras-cinit",
-    version="0.1.0",
+    version="0.2.0",
     description="Correct weight initializers for complex-valued networks in Keras 3",
     long_description=Path(__file__).with_name("README.rst").read_text("utf-8"),
     long_description_content_type="text/x-rst",
@@ -27,7 +27,7 @@ setup(
         "torch": ["torch"],
         "plots": PLOTS,
         "examples": EXAMPLES,
-        "tests": [*EXAMPLES, "hypothesis", "keras-complex>=0.4", "pytest"],
+        "tests": [*EXAMPLES, "hypothesis", "keras-complex>=0.4", "pytest", "pytest-xdist"],
         "export": ["ai-edge-litert", "onnx", "onnxruntime", "onnxscript", "tf2onnx>=1.17"],
         "dev": ["mypy", "ruff", "sphinx"],
     },

@@ -1,7 +1,7 @@
 """Whether the zoo's models train as well after a repair as from Keras's own start.
 
 Each figure is the test loss after 150 steps of 32, as the mean of three seeds at the best of three
-rates of Adam. Lower is better. No figure here depends on the clock.
+decaying rates of Adam. Lower is better. No figure here depends on the clock.
 """
 
 import sys
@@ -33,9 +33,12 @@ def test_losses(entry, model, repair, seed):
         model.set_weights(start)
         for variable in model.optimizer.variables:
             variable.assign(np.zeros(variable.shape))
-        model.optimizer.learning_rate = rate
-        model.fit(x, y, shuffle=False, verbose=0)
-        yield model.evaluate(*test, batch_size=1000, verbose=0)
+        for step in range(STEPS):
+            if step % 15 == 0:  # At a constant rate the loss jumps about.
+                model.optimizer.learning_rate = rate * (1 - step / STEPS)
+            model.train_on_batch(*keras.tree.map_structure(lambda a, n=step: a[n::STEPS], (x, y)))
+        model.reset_metrics()
+        yield model.test_on_batch(*test)
 
 
 print(f"{'':30}" + "".join(f"{name:>22}" for name in REPAIRS))

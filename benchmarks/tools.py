@@ -1,24 +1,66 @@
-"""The model tools, against what one would write by hand."""
+"""The model tools: once in a new process, as people call them, and then warm and at scale."""
 
 import contextlib
 import io
+import subprocess
+import sys
+import time
 from functools import partial
 
 import keras
 import numpy as np
-from measuring import compare
+from measuring import BACKEND, compare, finish, report
 
 import keras_cinit as kc
 
 
-def quietly(tool, *arguments):
+def quietly(tool, model, *arguments, **keywords):
     with contextlib.redirect_stdout(io.StringIO()):  # the progress bar
-        return tool(*arguments)
+        tool(model, *arguments, **keywords)
+    return [weight.value for weight in model.weights]
 
 
-def forward(model, x, passes):
-    for _ in range(passes):
-        keras.ops.convert_to_numpy(model(x))
+def first_step(model, x):
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    model.train_on_batch(x, np.zeros(len(x), int))
+
+
+# name: the call, and its goal against the first training step on JAX
+FIRST_CALLS = {
+    "step": (first_step, None),
+    "audit": (kc.audit, 1),
+    "reinitialize": (lambda model, _: kc.reinitialize(model), 5),
+    "calibrate": (kc.calibrate, None),
+}
+
+
+def seconds(function):
+    start = time.perf_counter()
+    finish(function())
+    return time.perf_counter() - start
+
+
+def first_call(name):
+    model = keras.applications.ResNet50(weights=None)
+    x = np.random.default_rng(0).normal(size=(4, 224, 224, 3)).astype("float32")
+    finish([weight.value for weight in model.weights])
+    print(seconds(partial(quietly, FIRST_CALLS[name][0], model, x)))
+
+
+def in_new_processes():
+    command = [sys.executable, __file__]
+    times = {name: 1e3 * float(subprocess.check_output([*command, name])) for name in FIRST_CALLS}
+    step = times.pop("step")
+    for name, ours in times.items():
+        goal = FIRST_CALLS[name][1] if BACKEND == "jax" else None
+        report(f"first {name}, ResNet50", ours, "the first step", step, goal)
+
+
+def stack(depth, units):
+    layers = (kc.layers.ComplexDense(units, "crelu") for _ in range(depth))
+    model = keras.Sequential([keras.Input((2 * units,)), *layers])
+    finish([weight.value for weight in model.weights])
+    return model
 
 
 def redraw(model):
@@ -27,24 +69,41 @@ def redraw(model):
     return [layer.kernel.value for layer in model.layers]
 
 
-for depth, units, batch in [(30, 24, 64), (30, 200, 256), (300, 200, 256)]:
-    stack = [kc.layers.ComplexDense(units, "crelu") for _ in range(depth)]
-    model = keras.Sequential(stack)
-    x = np.random.default_rng(0).normal(size=(batch, 2 * units)).astype("float32")
-    model(x)
-    name = f"{depth} layers of {units}"
-    ours = partial(quietly, kc.reinitialize, model)
-    compare(f"reinitialize {name}", ours, {"a loop of HeNormal": partial(redraw, model)}, 1)
-    kc.reinitialize(model, seed=0)
-    one_pass = {"one forward pass": partial(forward, model, x, 1)}
-    compare(f"audit {name}", partial(kc.audit, model, x), one_pass, None, rounds=3)
-    ours = partial(quietly, kc.calibrate, model, x)
-    if depth == 30:
-        compare(
-            f"calibrate {name}",
-            ours,
-            {"a pass for each layer": partial(forward, model, x, depth)},
-            5,
+def warm(depth, units):
+    model, name = stack(depth, units), f"{depth} layers of {units}"
+    x = np.random.default_rng(0).normal(size=(256, 2 * units)).astype("float32")
+    reinitialize = partial(quietly, kc.reinitialize, model)
+    loop = {"a loop of HeNormal": partial(redraw, model)}
+    compare(f"reinitialize, {name}", reinitialize, loop, None)
+    for scheme, peer, goal in [
+        ("mirrored", {"ComplexUnitary()": partial(reinitialize, kc.ComplexUnitary())}, 1),
+        ("pytorch", loop, None),
+        ("reset", {"building it again": partial(stack, depth, units)}, 1),
+    ]:
+        compare(f"{scheme}, {name}", partial(reinitialize, scheme=scheme), peer, goal)
+    one_pass = {"one forward pass": lambda: keras.ops.convert_to_numpy(model(x))}
+    for tool in (kc.audit, kc.calibrate):
+        compare(f"{tool.__name__}, {name}", partial(quietly, tool, model, x), one_pass, None)
+
+
+def at_scale():
+    """Ten times the layers should take ten times as long."""
+    sys.setrecursionlimit(20_000)  # Keras walks a graph by recursion.
+    x = np.random.default_rng(0).normal(size=(32, 16)).astype("float32")
+    models = stack(300, 8), stack(3000, 8)
+    for tool, arguments in {kc.reinitialize: (), kc.audit: (x,), kc.calibrate: (x,)}.items():
+        calls = [partial(quietly, tool, model, *arguments) for model in models]
+        _, small, large = map(seconds, [calls[0], *calls])
+        report(
+            f"{tool.__name__}, 3,000 layers", 1e3 * large, "10 times 300 layers", 1e4 * small, None
         )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        first_call(sys.argv[1])
     else:
-        compare(f"calibrate {name}", ours, one_pass, None, rounds=3)
+        in_new_processes()
+        warm(30, 24)
+        warm(30, 200)
+        at_scale()

@@ -1,7 +1,8 @@
-"""The code in the README, the manual and the docstrings runs as written."""
+"""The code in the README, the manual and the docstrings runs as written, and help() is whole."""
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 import textwrap
@@ -12,35 +13,64 @@ import pytest
 from helpers import BACKEND, ROOT
 from matplotlib import pyplot
 
-import keras_cinit
+import keras_cinit as kc
 
-BLOCK = re.compile(r"^\.\. code-block:: python\n((?:\n|   .*\n)+)", re.MULTILINE)
-PAGES = {
-    path.name: blocks
-    for path in (ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst")))
-    if (blocks := BLOCK.findall(path.read_text("utf-8")))
+
+def blocks(path, language):
+    pattern = rf"^\.\. code-block:: {language}\n((?:\n|   .*\n)+)"
+    return list(map(textwrap.dedent, re.findall(pattern, path.read_text("utf-8"), re.MULTILINE)))
+
+
+README = ROOT / "README.rst"
+PAGES = [path for path in (README, *sorted(ROOT.glob("docs/*.rst"))) if blocks(path, "python")]
+# A block with this text runs only on these backends.
+BACKENDS = {"complexnn": ["tensorflow"], "tf_saved_model": ["tensorflow", "jax"]}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of the converter to a SavedModel
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, id=p.name, marks=[pytest.mark.slow] * (p.stem == "tutorial")) for p in PAGES],
+)
+def test_page(page, tmp_path, monkeypatch, capsys):
+    """The pages hold their own assertions, and any text block is what their code prints."""
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "page"}
+    for block in blocks(page, "python"):
+        if all(BACKEND in backends for text, backends in BACKENDS.items() if text in block):
+            exec(compile(block, page.name, "exec"), names)
+    pyplot.close("all")
+
+    def words(text):
+        """Without the figures, since Keras's random numbers differ between backends."""
+        return re.findall("[A-Za-z_]{2,}", text)
+
+    if shown := blocks(page, "text"):
+        assert words(capsys.readouterr().out) == words("".join(shown))
+
+
+@pytest.mark.parametrize(
+    "name", [module.name for module in pkgutil.walk_packages(kc.__path__, "keras_cinit.")]
+)
+def test_docstring_examples(name):
+    module = importlib.import_module(name)
+    assert not doctest.testmod(module, extraglobs={"keras": keras, "np": np}).failed
+
+
+PUBLIC = {
+    name: value
+    for module in (kc, kc.layers, kc.ops, kc.losses, kc.metrics)
+    for name in module.__all__
+    if not inspect.ismodule(value := getattr(module, name))
 }
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_page(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "page"}
-    for block in PAGES[page]:
-        if "complexnn" not in block or BACKEND == "tensorflow":
-            exec(compile(textwrap.dedent(block), page, "exec"), names)
-    pyplot.close("all")
-    assert {"keras_cinit", "ComplexRayleigh", "ComplexDense", "audit"} & set(names)
-
-
-def test_the_readme_has_code():
-    assert 'Dense(50, kernel_initializer=ComplexRayleigh("he"))' in PAGES["README.rst"][0]
-
-
-def test_docstrings():
-    results = [
-        doctest.testmod(importlib.import_module(module.name), extraglobs={"keras": keras, "np": np})
-        for module in pkgutil.walk_packages(keras_cinit.__path__, "keras_cinit.")
-    ]
-    assert sum(result.attempted for result in results) > 0
-    assert sum(result.failed for result in results) == 0
+@pytest.mark.parametrize("name", PUBLIC)
+def test_help_stands_alone(name):
+    text = PUBLIC[name].__doc__
+    assert ">>> " in text
+    # The three results are made by the tools, and their fields have comments of their own.
+    for parameter in inspect.signature(PUBLIC[name]).parameters.values():
+        assert parameter.kind is not parameter.VAR_POSITIONAL
+        if name not in ("Report", "Finding", "Changes"):
+            assert re.search(rf"\b{parameter.name}\b[\w, *]*:", text), parameter.name

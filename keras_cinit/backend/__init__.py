@@ -8,7 +8,13 @@ from keras_cinit.backend.gradients import (
     show_gradient,
     without_gradients,
 )
-from keras_cinit.backend.graphs import origin, run_graph, runs_a_graph, symbolic_calls_to
+from keras_cinit.backend.graphs import (
+    origin,
+    output_specs,
+    run_graph,
+    runs_a_graph,
+    symbolic_calls_to,
+)
 from keras_cinit.backend.private import (
     attributes,
     autocast,
@@ -41,6 +47,7 @@ __all__ = [
     "is_tracked",
     "keeping_random_state",
     "origin",
+    "output_specs",
     "own_weights",
     "pending_initializer",
     "run_graph",

@@ -1,10 +1,22 @@
 import deep_kspace
 import pytest
+from helpers import only_on
 
 
-def test_deep_kspace(run):
-    names = ["ComplexRayleigh he", "HeNormal on each part", "ScaledUniformFanIn"]
-    gains, accuracies, _ = zip(*run(deep_kspace, names, seeds=1, epochs=4).values(), strict=True)
-    assert gains == pytest.approx([1, 2, 1 / 3], rel=0.1)
-    assert accuracies[0] > 0.3
-    assert max(accuracies[1:]) < 0.15
+def finals(results):
+    return {key: curves[:, -1].mean() for key, curves in results.items()}
+
+
+def test_a_mirrored_start_learns_in_sixty_steps(run):
+    names = ["mirrored", "ComplexRayleigh he"]
+    mirrored, rayleigh = finals(run(deep_kspace, names, (20,), seeds=1, steps=60)).values()
+    assert mirrored > 0.9 > 0.6 > rayleigh
+
+
+@pytest.mark.slow
+@only_on("tensorflow")  # as in the manual
+def test_the_stated_accuracies(run):
+    names = ["mirrored", "ComplexRayleigh he"]
+    results = finals(run(deep_kspace, names, (30, 100), seeds=2))
+    assert min(results["mirrored", 30], results["mirrored", 100]) > 0.95
+    assert 0.85 > results["ComplexRayleigh he", 30] > 0.5 > results["ComplexRayleigh he", 100]

@@ -19,12 +19,11 @@ def write_tones(folder, takes, rate=8000, convert=lambda x: (2e4 * x).astype("in
     return folder
 
 
+@pytest.mark.slow
 def test_spoken_digits(run):
     folder = write_tones(Path("recordings"), range(69))
-    names = ["ScaledUniformFanIn", "ScaledUniformFanIn, calibrated"]
-    plain, calibrated = run(spoken_digits, folder, names, epochs=8).values()
-    assert plain[0] < 0.4
-    assert calibrated == pytest.approx((1, 1), rel=0.05)
+    names = ["mirrored", "ScaledUniformFanIn", "ScaledUniformFanIn, calibrated"]
+    assert list(run(spoken_digits, folder, names, depths=[12]).values()) == [1, 0.5, 1]
 
 
 def test_spoken_digits_reads_the_dataset_as_people_keep_it():

@@ -31,7 +31,7 @@ class Signal:
     gradient_power: float = 0.0
     # The gradient's energy in one example: as it is, and summed over positions
     # first. Pooling spreads a gradient thin, but does not weaken its sum.
-    gradient_energies: tuple[float, float] = (0.0, 0.0)
+    gradient_energies: tuple[float, ...] = (0.0, 0.0)
 
     def record_input(self, tensor: Tensor) -> None:
         self.input_power = self._power(power.as_array(tensor))
@@ -44,8 +44,7 @@ class Signal:
         self.gradient_power = self._power(values)
         positions = np.arange(1, values.ndim - 1) + (self.node.axis == 1)
         pooled = values.sum(axis=tuple(positions))
-        total, coherent = (power.total_product(v, v) / len(v) for v in (values, pooled))
-        self.gradient_energies = total, coherent
+        self.gradient_energies = tuple(power.total_product(v, v) / len(v) for v in (values, pooled))
 
     def _power(self, values: np.ndarray) -> float:
         return power.mean_product(self.node, values, values)

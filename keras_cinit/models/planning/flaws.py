@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_cinit.models.running.power import as_array, total_product
 from keras_cinit.models.structure.kernels import Kernel
 
 # A power that changes by a factor outside this range is a fault.
@@ -29,9 +30,8 @@ class Summary(NamedTuple):
 
 
 def summarize(kernel: Kernel) -> Summary:
-    parts = kernel.read()
-    with np.errstate(all="ignore"):
-        power = sum(float(np.mean(np.square(part, dtype=float))) for part in parts if part.size)
+    parts = [as_array(part) for part in kernel.read()]
+    power = sum(total_product(part, part) / max(part.size, 1) for part in parts)
     flat = [part.reshape(-1) for part in parts]
     places = np.linspace(0, flat[0].size - 1, min(flat[0].size, _COMPARED), dtype=int)
     samples = [part[places].astype(float) for part in flat]

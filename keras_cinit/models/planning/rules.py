@@ -19,6 +19,9 @@ _SHARE_OF_A_REGRESSION = 0.1
 _DEEP, _MARGIN_OF_LOGITS = 3, 0.5
 # After this many activations in a row that amplify errors, a kernel's scale is measured.
 _DOUBTS_TO_MEASURE = 2
+# In a longer chain of them a few examples outgrow all others. That happens less at the higher
+# power that the gain gives, where they act more like a ReLU.
+_LONG_CHAIN = 8
 
 
 class Rule(NamedTuple):
@@ -132,6 +135,22 @@ class Plan:
             else:
                 level = self._after(node, found)
             levels |= dict.fromkeys(node.outputs, level)
+        self._measure_short_chains_whole()
+
+    def _measure_short_chains_whole(self) -> None:
+        """Bring a short chain that is measured anyway to unit power, where it trains best."""
+        measured = {rule.response for rule in self.rules.values() if rule.is_measured}
+        first = {kernel for node in self.entries for kernel in node.kernels}
+        for kernel, rule in self.rules.items():
+            response = rule.response
+            is_short = response in measured and self._depths[response] <= _LONG_CHAIN
+            if is_short and response and response.is_unstable:
+                if kernel in first:
+                    note = f"gain 1, as the first of a measured chain of {response.curve.name}"
+                    rule = rule._replace(power=rule.power * rule.target / rule.expected, note=note)
+                self.rules[kernel] = rule._replace(
+                    expected=rule.target, is_measured=kernel not in first
+                )
 
     def _after(self, node: Node, inputs: list[_Level]) -> _Level:
         level = _Level(*(max(values) for values in list(zip(*inputs, strict=True))[:-1]))

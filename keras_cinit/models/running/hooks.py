@@ -119,5 +119,6 @@ def on_first(function: Callable[[Tensor], Tensor], outputs: Any) -> Any:
 
 
 def first_float(structure: Any) -> Tensor | None:
-    tensors = filter(keras.ops.is_tensor, keras.tree.flatten(structure))
+    is_one = keras.ops.is_tensor(structure)
+    tensors = [structure] if is_one else filter(keras.ops.is_tensor, keras.tree.flatten(structure))
     return next((x for x in tensors if "float" in str(x.dtype)), None)

@@ -53,7 +53,16 @@ def built_for(inventory: Inventory) -> Any:
     dtypes = (layer.compute_dtype for layer in inventory.names)
     dtype = next((dtype for dtype in dtypes if "complex" in dtype), keras.config.floatx())
     shape = (inventory.model.get_build_config() or {}).get("input_shape")
-    return tree.map_shape_structure(lambda s: keras.KerasTensor(s, dtype), shape) if shape else ()
+    return _specs(shape, dtype) if shape else ()
+
+
+def _specs(shapes: Any, dtype: str) -> Any:
+    """Turn nested shapes into tensors, in plain containers: JAX refuses Keras's tracked ones."""
+    if isinstance(shapes, dict):
+        return {name: _specs(shape, dtype) for name, shape in shapes.items()}
+    if all(size is None or isinstance(size, int) for size in shapes):
+        return keras.KerasTensor(shapes, dtype)
+    return [_specs(shape, dtype) for shape in shapes if shape is not None]
 
 
 def fits(inventory: Inventory, batch: Any) -> bool:

@@ -101,7 +101,7 @@ def _solve(node: Node, target: float, output: Any, run: Callable[[], Any]) -> tu
     b = c = 0.0
     if _may_have_a_bias(node):
         offset = values(run_scaled(0.0))
-        product -= offset
+        product = product - offset
         b, c = mean_product(product, offset), mean_product(offset, offset)
     a = mean_product(product, product)
     if a == 0:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import keras
@@ -47,8 +48,8 @@ class Inventory:
     def kernels_of(self, layer: keras.Layer) -> list[Kernel]:
         """The kernels that a layer describes. Tied layers describe the same one."""
         spec = self.specs.get(layer)
-        weights = (keras.tree.flatten(k.weight)[0] for k in (spec.kernels if spec else ()))
-        return [self._by_variable[id(weight)] for weight in weights]
+        weights = (k.weight for k in (spec.kernels if spec else ()))
+        return [self._by_variable[id(w[0] if isinstance(w, Sequence) else w)] for w in weights]
 
     def _describe(self, layer: keras.Layer, name: str) -> None:
         if hasattr(layer, "layer_spec"):

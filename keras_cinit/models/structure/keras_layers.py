@@ -120,7 +120,7 @@ def output_specs(operation: keras.Operation, args: Any, kwargs: Any) -> Any:
         kernel = keras.KerasTensor(operation.kernel.shape, args[0].dtype)
         shape = keras.ops.einsum(operation.equation, args[0], kernel).shape
         return keras.KerasTensor(shape, operation.compute_dtype)
-    return operation.compute_output_spec(*args, **kwargs)
+    return backend.output_specs(operation, args, kwargs)
 
 
 def is_recurrent(layer: keras.Layer) -> bool:

@@ -79,7 +79,7 @@ class Tracer:
 
     def signals(self, structure: Any) -> list[Value]:
         """Return the values of these tensors, after adding the operations that made them."""
-        tensors = [x for x in tree.flatten(structure) if isinstance(x, KerasTensor)]
+        tensors = [x for x in _leaves(structure) if isinstance(x, KerasTensor)]
         pending = [x for x in tensors if id(x) not in self.values]
         while pending:
             tensor = pending.pop()
@@ -137,8 +137,9 @@ class Tracer:
     def append(self, node: Node, outputs: Any, is_signal: bool = True) -> Any:
         is_signal = is_signal and bool(node.inputs or node.kernels or node.has_unknown_weights)
         # Copies, since Keras writes a tensor's history into it.
-        outputs = tree.map_structure(_symbolic, outputs)
-        for x in tree.flatten(outputs):
+        is_one = isinstance(outputs, KerasTensor)
+        outputs = _symbolic(outputs) if is_one else tree.map_structure(_symbolic, outputs)
+        for x in _leaves(outputs):
             value = Value(x.shape, node) if is_signal and _is_float(x) else None
             self.values[id(x)] = x, value
             node.outputs += [value] if value else []
@@ -238,7 +239,7 @@ class Tracer:
     def _output_specs(self, operation: keras.Operation, call: Call) -> Any:
         with self.real_calls(None):
             outputs = keras_layers.output_specs(operation, *call)
-        if all(x is None or None not in x.shape for x in tree.flatten(outputs)):
+        if all(x is None or None not in x.shape for x in _leaves(outputs)):
             return outputs
         # A size that the layer leaves open is most often its input's.
         known = next((x.shape for x in tree.flatten(call) if isinstance(x, KerasTensor)), ())
@@ -272,10 +273,19 @@ class Tracer:
         return is_skipped and (spec is None or spec.role == "opaque")
 
     def _note_borrowed(self, operation: keras.Operation, call: Call) -> None:
-        variables = [x for x in tree.flatten(call) if isinstance(x, keras.Variable)]
+        variables = [x for x in _leaves(call) if isinstance(x, keras.Variable)]
         if isinstance(operation, keras.Layer) and self.inventory.specs.get(operation) is None:
             variables += backend.own_weights(operation)
         self.borrowed.update(filter(None, map(self.inventory.kernel_in, variables)))
+
+
+def _leaves(structure: Any) -> list[Any]:
+    """Like `tree.flatten`, which on PyTorch would take a third of the time of tracing."""
+    if isinstance(structure, list | tuple):
+        return [leaf for item in structure for leaf in _leaves(item)]
+    if isinstance(structure, KerasTensor):
+        return [structure]
+    return [] if isinstance(structure, dict) and not structure else tree.flatten(structure)
 
 
 def _name(function: Any) -> str:

@@ -114,3 +114,12 @@ def test_what_others_use_in_unseen_ways_is_left_alone():
     assert "outside its layer" in reasons[0]
     assert "cell that is not described" in reasons[1]
     assert not kc.reinitialize(model, scheme="reset").skipped
+
+
+def test_a_subclassed_model_with_several_inputs():
+    class Sum(keras.Layer):
+        def call(self, pair):
+            return pair[0] + pair[1]
+
+    (model := Chain([Sum(), layers.Dense(2)]))([X, X])
+    assert len(kc.reinitialize(model).changed) == 1
