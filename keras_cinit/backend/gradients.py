@@ -1,8 +1,8 @@
 """Watching a model's forward and backward pass."""
 
 import functools
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -130,11 +130,14 @@ class _Torch(_WithoutGradients):
 
         return torch.no_grad()
 
-    def keeping_random_state(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def keeping_random_state(self) -> Iterator[None]:
         import torch
 
         # Dropout draws from PyTorch's global generators, which no Keras scope protects.
-        return torch.random.fork_rng(range(torch.cuda.device_count()))
+        with torch.random.fork_rng(range(torch.cuda.device_count())):
+            torch.default_generator.manual_seed(0)  # so that one seed gives one repair
+            yield
 
     def backpropagate(self, objective: Objective, batch: Any, *_: Any) -> None:
         import torch

@@ -41,10 +41,10 @@ class Report:
 
     >>> from keras_cinit import audit
     >>> dense = keras.layers.Dense(1, kernel_initializer="ones", name="sum")
-    >>> audit(keras.Sequential([keras.Input((8,)), dense]))  # doctest: +NORMALIZE_WHITESPACE
-    layer kernel   fans power   He Glorot
-    -------------------------------------
-    sum   8x1    8 -> 1     1 0.25  0.222
+    >>> audit(keras.Sequential([keras.Input((8,)), dense]))
+    layer  kernel    fans  power    He  Glorot
+    ------------------------------------------
+    sum    8x1     8 -> 1      1  0.25   0.222
     <BLANKLINE>
     No findings.
     To check signals and gradients too, pass data: audit(model, x).

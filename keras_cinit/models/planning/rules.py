@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from keras_cinit import backend
 from keras_cinit.models.planning.branches import find_branches
-from keras_cinit.models.planning.responses import Response, Responses, own_curve
+from keras_cinit.models.planning.levels import Level, activated, after
+from keras_cinit.models.planning.responses import Response, Responses, curve_of, own_curve
 from keras_cinit.models.planning.routes import Route, find_routes
 from keras_cinit.models.running import hooks
 from keras_cinit.models.structure.graph import Graph, Node, Value
@@ -37,18 +38,6 @@ class Rule(NamedTuple):
     is_measured: bool = False
     # What `power` is multiplied by, unless the input's power is known exactly.
     margin: float = 1.0
-
-
-class _Level(NamedTuple):
-    """What is known of a signal's power, once each kernel before it follows its rule."""
-
-    power: float = 1.0
-    doubts: int = 0
-    # Kernels and activations so far, at most, on any path.
-    kernels: int = 0
-    activations: int = 0
-    # The activation that is yet to come, and for which the power is raised.
-    awaits: Response | None = None
 
 
 class Plan:
@@ -127,15 +116,21 @@ class Plan:
         self._depths = Counter(map(self._response, chained))
         inputs = (x for node in self.graph.nodes for x in node.inputs if x.source is None)
         self._input_shapes = {value.shape for value in inputs}
-        levels: dict[Value, _Level] = {}
+        levels: dict[Value, Level] = {}
         for node in self.graph.nodes:
-            found = [levels.get(value, _Level()) for value in node.inputs] or [_Level()]
+            found = [levels.get(value, Level()) for value in node.inputs] or [Level()]
             if node.kernels:
                 level = self._after_kernels(node, found[0])
             else:
-                level = self._after(node, found)
+                level = after(node, found, self.branches.get(node, ()))
+                level = level._replace(doubts=level.doubts + self._drains_a_shortcut(node))
             levels |= dict.fromkeys(node.outputs, level)
         self._measure_short_chains_whole()
+
+    def _drains_a_shortcut(self, node: Node) -> bool:
+        """Whether it is an unstable activation after a residual sum, where no kernel offsets it."""
+        curve = curve_of(node) if node.inputs and node.inputs[0].source in self.branches else None
+        return curve is not None and self.responses.of(curve, False).is_unstable
 
     def _measure_short_chains_whole(self) -> None:
         """Bring a short chain that is measured anyway to unit power, where it trains best."""
@@ -152,32 +147,7 @@ class Plan:
                     expected=rule.target, is_measured=kernel not in first
                 )
 
-    def _after(self, node: Node, inputs: list[_Level]) -> _Level:
-        level = _Level(*(max(values) for values in list(zip(*inputs, strict=True))[:-1]))
-        level = level._replace(awaits=inputs[0].awaits)
-        match node.role:
-            case "passthrough":
-                return level._replace(power=level.power * node.power_gain)
-            case "scale" if level.kernels and not node.has_unknown_weights:
-                return level._replace(power=level.power * node.power_gain)
-            case "scale":
-                return level._replace(power=level.power * min(node.power_gain, 1))
-            case "activation":
-                return _activated(level)
-            case "sum":
-                skips = [
-                    found
-                    for value, found in zip(node.inputs, inputs, strict=True)
-                    if value not in self.branches.get(node, ())
-                ]
-                doubts, power = max(x.doubts for x in skips), sum(x.power for x in inputs)
-                return level._replace(power=power, doubts=doubts, awaits=skips[0].awaits)
-            case "product":
-                # A gate keeps part of the power, and a product of two signals squares it.
-                return level._replace(power=min(x.power for x in inputs), doubts=level.doubts + 1)
-        return level._replace(power=1.0, doubts=0, awaits=None)
-
-    def _after_kernels(self, node: Node, before: _Level) -> _Level:
+    def _after_kernels(self, node: Node, before: Level) -> Level:
         if not before.kernels:
             self.entries.add(node)
         rule = None
@@ -185,15 +155,15 @@ class Plan:
             rule = self._rule(node, kernel, before)
             if isinstance(rule, str):
                 self.unexplained[kernel] = rule
-            elif rule and (kernel not in self.rules or rule.power < self.rules[kernel].power):
+            elif kernel not in self.rules or rule.power < self.rules[kernel].power:
                 self.rules[kernel] = rule  # the more careful one, if its layer is called twice
         level = before._replace(power=1.0, kernels=before.kernels + 1, awaits=None)
         if not isinstance(rule, Rule) or node.role == "recurrent":
             return level._replace(doubts=0)
         level = level._replace(power=rule.expected, awaits=rule.response)
-        return _activated(level) if hooks.own_activation(node) else level
+        return activated(level) if hooks.own_activation(node) else level
 
-    def _rule(self, node: Node, kernel: Kernel, before: _Level) -> Rule | str | None:
+    def _rule(self, node: Node, kernel: Kernel, before: Level) -> Rule | str:
         route = self.routes[node]
         if self.is_tied(kernel):
             return _tied_table(kernel)
@@ -203,7 +173,8 @@ class Plan:
             return self._in_a_cell(kernel)
         if node.role != "linear":
             return f"its layer's role is {node.role!r}"
-        excess = 1.0 if kernel.is_table else max(before.power, 1.0)
+        is_scale_free = kernel.is_table or route.ends == {"normalization"}
+        excess = 1.0 if is_scale_free else max(before.power, 1.0)
         if not (kernel.is_last or kernel.is_table):
             return Rule(1.0, "gain 1 for linear")
         if route.obstacle:
@@ -253,7 +224,7 @@ class Plan:
         gain, _, note = self._gain(response if response and response.has_gain else None, Route())
         return Rule(gain, note if curve else "gain 1 for a recurrent cell")
 
-    def _is_a_regression(self, node: Node, before: _Level) -> bool:
+    def _is_a_regression(self, node: Node, before: Level) -> bool:
         """Whether an output layer gives one number, or a picture of the model's input."""
         shape = node.outputs[0].shape
         if not before.activations or not node.inputs or node.inputs[0].shape == shape:
@@ -272,19 +243,6 @@ def standing_obstacle(kernel: Kernel) -> str | None:
     if is_ours_without_a_fan(kernel.initializer):
         return f"drawn by {type(kernel.initializer).__name__}, whose values no fan scales"
     return None
-
-
-def _activated(level: _Level) -> _Level:
-    """Take away the power that the kernel added for this activation."""
-    response, power = level.awaits, level.power
-    if response is not None:
-        power = min(power * response.power, power)
-    return level._replace(
-        power=power,
-        doubts=level.doubts + bool(response and response.is_unstable),
-        activations=level.activations + 1,
-        awaits=None,
-    )
 
 
 def _tied_table(kernel: Kernel) -> Rule:

@@ -22,7 +22,8 @@ Hook = Callable[[Node, Any, Callable[[], Any]], Any]
 
 class _Scope(keras.StatelessScope):
     def __init__(self, values: Any, on_read: Callable[[keras.Variable], None] | None) -> None:
-        super().__init__(values, initialize_variables=False)
+        # Keras may make its global seed generator in here, which must then get its value.
+        super().__init__(values, initialize_variables=values is None)
         self.on_read = on_read
 
     def get_current_value(self, variable: keras.Variable) -> Any:

@@ -63,6 +63,17 @@ def test_branches_that_end_in_a_rectifier_add_up_in_step(rng):
     assert power(array(model(rng.normal(size=(64, 64))))) < 10
 
 
+@both_repairs
+def test_an_activation_that_drains_the_shortcut(rng, repair):
+    h = inputs = keras.Input((64,))
+    for _ in range(24):
+        h = ops.silu(h + layers.Dense(64)(layers.Dense(64, "silu")(h)))
+    model, x = keras.Model(inputs, layers.Dense(10)(h)), rng.normal(size=(64, 64))
+    repair(model, x)
+    assert 0.1 < power(array(model(x))) < 3
+    assert not kc.audit(model, x).findings
+
+
 def test_a_branch_that_is_damped_already_keeps_its_power():
     h = inputs = keras.Input((100,))
     for _ in range(8):
