@@ -118,3 +118,9 @@ def test_a_constant_operand_is_saved(tmp_path):
 def test_refusals(x, call, message):
     with pytest.raises(ValueError, match=message):
         call(x)
+
+
+def test_the_fft_of_a_slice_at_an_odd_offset():
+    x = keras.ops.convert_to_tensor([9.0, 1.0, 0.0, 0.0, 1.0])
+    y = ops.fftn(keras.ops.reshape(x[1:], (2, 2)), [0])
+    assert_allclose(array(y), [[1, 1], [1, -1]], atol=1e-6)

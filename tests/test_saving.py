@@ -113,6 +113,7 @@ def test_every_class_loads_on_another_backend(z, tmp_path):
         z, y, scores = np.load("expected.npz").values()
         for name in ("model.keras", "model.h5"):
             model = keras.saving.load_model(name, safe_mode=True)
+            model.jit_compile = False  # as saved from JAX, it would start PyTorch's slow compiler
             np.testing.assert_allclose(model.evaluate(z, y + 1, verbose=0), scores, rtol=1e-3)
             print(model.layers[-2].kernel_initializer.get_config()["seed"])
     """

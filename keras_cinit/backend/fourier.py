@@ -18,8 +18,9 @@ def transform(pairs: Tensor, axes: tuple[int, ...], norm: str, inverse: bool) ->
         z = _in_tensorflow(xp.complex(*xp.unstack(pairs, axis=-1)), axes, norm, inverse)
         return xp.stack([xp.math.real(z), xp.math.imag(z)], -1)
     if name == "torch":
-        # A complex view must start at an even offset, which a slice may not.
-        pairs = pairs.clone() if pairs.storage_offset() % 2 else pairs
+        # A complex view must start at an even offset. A slice may not, and a compiler cannot ask.
+        if xp.compiler.is_compiling() or pairs.storage_offset() % 2:
+            pairs = pairs.clone()
         z = xp.view_as_complex(pairs.contiguous())
         z = (xp.fft.ifftn if inverse else xp.fft.fftn)(z, dim=axes, norm=norm)
         # The FFT reorders memory. Restoring the order is faster while the tensor is complex.

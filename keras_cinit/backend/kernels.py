@@ -29,6 +29,15 @@ def convolve(x: Tensor, kernel: Tensor, strides: Shape, padding: str, dilation: 
     return ops.conv(x, kernel, strides, padding, "channels_last", dilation)
 
 
+def pad(x: Tensor, widths: list[tuple[int, int]], value: float = 0) -> Tensor:
+    """Pad the spatial axes, which lie between the batch and the channels."""
+    if not IS_TORCH:
+        return ops.pad(x, [(0, 0), *widths, (0, 0)], constant_values=value)
+    # Keras's `pad` would split the graph of `torch.compile`.
+    last_axis_first = [0, 0, *(width for pair in reversed(widths) for width in pair)]
+    return arrays().nn.functional.pad(x, last_axis_first, value=value)
+
+
 def swap_parts(x: Tensor) -> Tensor:
     """Exchange each real part with its imaginary part, along the last axis."""
     if IS_TORCH:

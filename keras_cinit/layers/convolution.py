@@ -152,8 +152,7 @@ class ComplexConv(ComplexWindowed):
     def _convolve(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         padding = self.padding
         if padding == "causal":
-            past = (self._span(0) - 1, 0)
-            inputs, padding = keras.ops.pad(inputs, [(0, 0), past, (0, 0)]), "valid"
+            inputs, padding = kernels.pad(inputs, [(self._span(0) - 1, 0)]), "valid"
         return kernels.convolve(inputs, kernel, self.strides, padding, self.dilation_rate)
 
     def _output_length(self, index: int, length: int) -> int:

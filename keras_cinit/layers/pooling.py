@@ -105,7 +105,7 @@ class ComplexMaxPooling(InterleavedLayer):
             missing = size - 1 - (length - 1) % stride
             missing = (missing + abs(missing)) // 2  # max(missing, 0), for unknown lengths too
             widths.append((missing // 2, missing - missing // 2))
-        return ops.pad(x, [(0, 0), *widths, (0, 0)], constant_values=value)
+        return kernels.pad(x, widths, value)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         def length_of(index: int, length: int) -> int:

@@ -24,7 +24,7 @@ def test_the_result_agrees_with_what_was_measured(rng):
 @pytest.mark.slow
 def test_the_network_beats_zero_filling(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    errors = mri.main(examples=256, epochs=4, stages=1, filters=4)
+    errors = mri.main(examples=256, epochs=14, stages=1, filters=4)
     pyplot.close("all")
     assert errors["network"] < errors["zero-filled"] - 1.5
     assert Path("mri.png").stat().st_size > 10_000

@@ -7,12 +7,12 @@ import textwrap
 import keras
 import numpy as np
 import pytest
-from helpers import BACKEND, OTHER_BACKEND, Chain, array, run_python
+from helpers import BACKEND, OTHER_BACKEND, Chain, array, only_on, run_python
 from keras.initializers import Constant
 from numpy.testing import assert_allclose, assert_array_equal
 from references import differentiated
 
-from keras_cinit import layers
+from keras_cinit import layers, ops
 
 # name: role, the number of spatial axes, arguments
 ROWS = {
@@ -222,3 +222,22 @@ def test_bad_input_is_refused(name):
     for x in (z, placeholder(z)):
         with pytest.raises(TypeError, match="interleave.*ToInterleaved.*complex64"):
             make(name)(x)
+
+
+@only_on("torch")
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_needs_one_graph():
+    import torch
+
+    x, graphs = [torch.tensor(data(name)) for name in ROWS], []
+    inputs = [placeholder(data(name)) for name in ROWS]
+    outputs = [make(name)(h) for name, h in zip(ROWS, inputs, strict=True)]
+    model = keras.Model(inputs, [*outputs, ops.angle(ops.fftn(outputs[0], [1]))])
+
+    def count(graph, _):
+        graphs.append(graph)
+        return graph.forward
+
+    for compiled, plain in zip(torch.compile(model, backend=count)(x), model(x), strict=True):
+        assert_allclose(array(compiled), array(plain), atol=1e-6)
+    assert len(graphs) == 1

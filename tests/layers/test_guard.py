@@ -123,19 +123,3 @@ def test_a_lazily_conjugated_tensor():
     z = torch.tensor([1 + 2j, 3 + 4j], requires_grad=True)
     assert_array_equal(interleave(z.conj()), [1, -2, 3, -4])
     assert_array_equal(deinterleave(z.conj().imag), [-2 - 4j])
-
-
-@only_on("torch")
-@pytest.mark.filterwarnings("ignore")
-def test_torch_compile_needs_one_graph():
-    import torch
-
-    model, graphs = sequential((4,), ComplexDense(3), kc.layers.ModReLU()), []
-    x = torch.ones(2, 4)
-
-    def count(graph, _):
-        graphs.append(graph)
-        return graph.forward
-
-    assert_allclose(array(torch.compile(model, backend=count)(x)), array(model(x)))
-    assert len(graphs) == 1

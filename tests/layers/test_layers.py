@@ -113,7 +113,7 @@ def test_regularizers_and_constraints_see_complex_weights(rng):
 # PyTorch's compiler needs a C++ toolchain, and minutes.
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("jit_compile", "policy"), [(False, "float32"), (BACKEND != "torch", "mixed_bfloat16")]
+    ("jit_compile", "policy"), [("auto", "float32"), (BACKEND != "torch", "mixed_bfloat16")]
 )
 def test_training_with_unknown_sizes(rng, jit_compile, policy):
     keras.config.set_dtype_policy(policy)
