@@ -123,7 +123,8 @@ def main(path, names=tuple(STARTS), depths=tuple(RATES), epochs=8):
             ]
             results[name, depth] = curve[-1]
             print(f"{depth:<14}{name:32}{curve[-1]:.1%}")
-            ax.plot(range(1, epochs + 1), curve, "--" if "Normal" in name else "-", label=name)
+            # Dotted, so that two starts which both stay at chance can be told apart.
+            ax.plot(range(1, epochs + 1), curve, ":" if name.endswith("FanIn") else "-", label=name)
         ax.set(
             title=f"{depth} complex convolutions",
             xlabel="epoch",

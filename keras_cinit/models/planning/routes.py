@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from keras_cinit.models.planning.responses import Curve, curve_of
 from keras_cinit.models.structure.graph import Graph, Node, Value
@@ -34,10 +34,16 @@ def find_routes(
     branches: dict[Node, list[Value]],
     is_zero: Callable[[Node], bool],
     is_alive_at_zero: Callable[[Curve], bool],
+    small_tables: dict[Node, float],
 ) -> dict[Node, Route]:
-    """Return the route of each node's output, from before any activation of its own."""
+    """Return the route of each node's output, from before any activation of its own.
+
+    ``small_tables`` gives the power of the look-ups that must stay small. Whatever is added to
+    one must be as small, or it would drown the tokens.
+    """
     routes: dict[Node, Route] = {}
     blocks = sum(map(len, branches.values()))
+    weak = _weak_sums(graph, small_tables)
 
     def through(user: Node, value: Value) -> Route:
         onward = routes[user]
@@ -56,9 +62,11 @@ def find_routes(
             case "linear" | "recurrent" | "attention":
                 return _ending("kernel", moves_zeros=onward.moves_zeros and not is_zero(user))
             case "sum" if user in branches:
-                return _ending("branch", 1 / blocks) if value in branches[user] else onward
+                share = weak.get(user, 1) / blocks
+                return _ending("branch", share) if value in branches[user] else onward
             case "sum":
-                return onward._replace(share=onward.share / len(user.inputs), moves_zeros=True)
+                share = min(onward.share / len(user.inputs), weak.get(user, 1))
+                return onward._replace(share=share, moves_zeros=True)
             case "product":
                 is_a_branch = "branch" in onward.ends
                 return _ending("product", onward.share if is_a_branch else 1)
@@ -77,6 +85,16 @@ def find_routes(
             route = route._replace(activation=curve, obstacle=obstacle, moves_zeros=moves_zeros)
         routes[node] = route
     return routes
+
+
+def _weak_sums(graph: Graph, small_tables: dict[Node, float]) -> dict[Node | None, float]:
+    """Follow the small tables' power through everything that leaves it unchanged."""
+    powers: dict[Any, float] = dict(small_tables)
+    for node in graph.nodes:
+        found = [powers[value.source] for value in node.inputs if value.source in powers]
+        if found and node.role in ("passthrough", "scale", "sum"):
+            powers[node] = min(min(found) * (node.power_gain or 1), 1)
+    return powers
 
 
 def _merged(routes: list[Route]) -> Route:

@@ -52,14 +52,15 @@ class Plan:
         self.entries: set[Node] = set()
         self.responses = Responses()
         self.branches = find_branches(graph)
-        has_zeros = 0 in self.nonzeros.values()
+        # The power of each look-up in a table that stays small.
+        self._small_tables: dict[Node, float] = {}
         with hooks.harmless(inventory):
-            self.routes = find_routes(
-                graph,
-                self.branches,
-                lambda node: not all(self.nonzeros[kernel] for kernel in node.kernels),
-                lambda curve: not has_zeros or self.responses.of(curve, False).is_alive_at_zero,
-            )
+            self.routes = self._find_routes()
+            for node in graph.nodes:
+                if node.looks_up and (power := self._small_power(node)):
+                    self._small_tables[node] = power
+            if self._small_tables:
+                self.routes = self._find_routes()
             self._sweep()
         # The kernels that feed the model's output, and nothing else.
         last = (node for node in graph.nodes if self.routes[node].ends == {"output"})
@@ -102,6 +103,24 @@ class Plan:
                 break
             value, gain = node.inputs[0], gain * (node.power_gain if node.role == "scale" else 1)
         return gain
+
+    def _find_routes(self) -> dict[Node, Route]:
+        has_zeros = 0 in self.nonzeros.values()
+        return find_routes(
+            self.graph,
+            self.branches,
+            lambda node: not all(self.nonzeros[kernel] for kernel in node.kernels),
+            lambda curve: not has_zeros or self.responses.of(curve, False).is_alive_at_zero,
+            self._small_tables,
+        )
+
+    def _small_power(self, node: Node) -> float | None:
+        kernel, route = node.kernels[0], self.routes[node]
+        if self.is_tied(kernel):
+            return _tied_table(kernel).power
+        # Before a normalization its scale changes only how fast it learns: short rows learn fast.
+        is_scale_free = route.ends == {"normalization"} and not route.obstacle
+        return 1 / kernel.geometry.block[-1] if is_scale_free else None
 
     def _response(self, node: Node) -> Response | None:
         """The response of the activation that the node's last kernel feeds."""
@@ -167,6 +186,9 @@ class Plan:
         route = self.routes[node]
         if self.is_tied(kernel):
             return _tied_table(kernel)
+        if node in self._small_tables:
+            power = min(self._small_tables[node], route.share)
+            return Rule(power, "small, since a normalization follows", power, power)
         if kernel in self.graph.borrowed:
             return "code outside its layer reads it too"
         if node.role == "recurrent":

@@ -30,8 +30,12 @@ def are_close(a: np.ndarray, b: np.ndarray) -> bool:
     return bool(np.sum((a - b) ** 2) <= _TOLERANCE**2 * np.sum(a**2))
 
 
-def behaviour_of(run: Callable[..., Any], shape: Shape) -> Behaviour:
-    """Return the role of a function that keeps its input's shape, and its gain if a scale."""
+def behaviour_of(run: Callable[..., Any], shape: Shape, has_weights: bool) -> Behaviour:
+    """Return the role of a function that keeps its input's shape, and its gain if a scale.
+
+    One that adds weights of its own, such as learned positions, is opaque: a repair of what it
+    adds them to would upset their balance.
+    """
     rng = np.random.default_rng(0)
     x, other = 4 * rng.standard_normal((2, *shape), np.float32)
     # Change some pairs of neighbours, which may be the two parts of a complex feature.
@@ -42,17 +46,17 @@ def behaviour_of(run: Callable[..., Any], shape: Shape) -> Behaviour:
     with np.errstate(all="ignore"):
         y, mixed = apply(run, x), apply(run, np.where(changed, other, x))
         if np.array_equal(y, mixed):
-            return "constant", 1.0
+            return ("opaque" if has_weights else "constant"), 1.0
         if are_close(apply(run, x, training=True), apply(run, 2 * x, training=True)):
             return "normalization", 1.0
         if not np.allclose(y[~changed], mixed[~changed], rtol=1e-4, atol=0, equal_nan=True):
             return "opaque", 1.0
         offset = apply(run, 0 * x)
-        if are_close(y - offset, offset - apply(run, -x)) and are_close(
-            2 * (y - offset), apply(run, 2 * x) - offset
-        ):
-            return "scale", float(np.sum((y - offset).astype(float) ** 2) / np.sum(x**2))
-    return "activation", 1.0
+        if not all(are_close(n * (y - offset), apply(run, n * x) - offset) for n in (-1, 2)):
+            return "activation", 1.0
+        if has_weights and offset.any():
+            return "opaque", 1.0
+        return "scale", float(np.sum((y - offset).astype(float) ** 2) / np.sum(x**2))
 
 
 def identity_of(function: Any, arguments: Any = ()) -> Any:

@@ -156,7 +156,11 @@ class Tracer:
             key = identity_of(operation, call)
             if key not in self.behaviours:
                 with self.real_calls(_call_plainly):
-                    self.behaviours[key] = behaviour_of(self._runner(operation, call), shapes[0])
+                    run, trains = (
+                        self._runner(operation, call),
+                        getattr(operation, "trainable_weights", ()),
+                    )
+                    self.behaviours[key] = behaviour_of(run, shapes[0], bool(trains))
             behaviour = self.behaviours[key]
         role, gain = behaviour
         if role == "constant":
@@ -290,7 +294,9 @@ def _leaves(structure: Any) -> list[Any]:
 
 def _name(function: Any) -> str:
     is_bare = isinstance(function, keras.Operation) and not isinstance(function, keras.Layer)
-    return activations.name_of(function).lower() if is_bare else activations.name_of(function)
+    if not is_bare:
+        return activations.name_of(function)
+    return getattr(function, "function", None) or type(function).__name__.lower()
 
 
 def _with_training(operation: keras.Operation, call: Call, training: bool) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from helpers import (
 )
 from keras import initializers, layers, ops
 from numpy.testing import assert_allclose
+from zoo import text, transformer
 
 import keras_cinit as kc
 from keras_cinit.layers import ComplexConv1D, ComplexDense, ModReLU, deinterleave, interleave
@@ -125,6 +126,30 @@ def test_a_tied_table_keeps_the_first_loss_near_chance(rng, repair, make):
     loss = keras.losses.sparse_categorical_crossentropy(y, model(x), from_logits=True)
     assert array(loss).mean() < 1.05 * math.log(1000)
     assert not kc.audit(model, x).findings
+
+
+@both_repairs
+def test_nothing_drowns_a_small_table(rng, repair):
+    model = transformer(is_tied=True)
+    repair(model, x := text(rng, 64)[0])
+    outputs = {row.name: row.output_power for row in kc.audit(model, x).layers}
+    tokens = outputs[model.table.name]
+    assert tokens == pytest.approx((math.log(200) / 64) ** 2, rel=0.1)
+    assert outputs[model.positions.name] == pytest.approx(tokens, rel=0.3)
+    assert outputs[model.narrow[0].name] < tokens
+
+
+@both_repairs
+def test_a_table_keeps_its_balance_with_weights_that_are_not_described(rng, repair):
+    class Positions(keras.Layer):
+        def build(self, shape):
+            self.w = self.add_weight(shape=shape[1:], initializer="uniform")
+
+        def call(self, x):
+            return x + self.w
+
+    model = sequential((6,), layers.Embedding(50, 8, name="table"), Positions(), layers.Dense(2))
+    assert "not described" in repair(model, rng.integers(0, 50, (8, 6))).skipped["table"]
 
 
 @pytest.mark.parametrize("dot", [layers.Dot(-1), lambda pair: ops.sum(pair[0] * pair[1], -1)])
