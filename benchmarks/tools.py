@@ -104,6 +104,6 @@ if __name__ == "__main__":
         first_call(sys.argv[1])
     else:
         in_new_processes()
-        warm(30, 24)
-        warm(30, 200)
+        for units in (24, 64, 200):
+            warm(30, units)
         at_scale()

@@ -12,12 +12,10 @@ from keras_cinit.activations import ActivationLike
 from keras_cinit.backend import Tensor
 from keras_cinit.layers.base import ConstraintLike, InitializerLike, RegularizerLike, resized
 from keras_cinit.layers.linear import SHARED_ARGUMENTS, ComplexLinear
-from keras_cinit.layers.product import by_block_kernel, by_split_inputs
+from keras_cinit.layers.product import SMALL_KERNEL, by_block_kernel, by_split_inputs
 
 # What an unknown size counts as when choosing the cheaper product.
 _TYPICAL_SIZE = 64
-# Below this many weights, the number of operations matters more than their size.
-_SMALL_KERNEL = 2**14
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
@@ -79,7 +77,7 @@ class ComplexDense(ComplexLinear):
         _, features, units = self.kernel.shape
         batch = [n if isinstance(n, int) else _TYPICAL_SIZE for n in inputs.shape[:-1]]
         activity = math.prod(batch) * (features + units)
-        split = batch and max(activity, _SMALL_KERNEL) <= features * units
+        split = batch and max(activity, SMALL_KERNEL) <= features * units
         multiply = by_split_inputs if split else by_block_kernel
         return multiply(keras.ops.matmul, inputs, self.kernel.value)
 

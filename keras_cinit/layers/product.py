@@ -3,6 +3,7 @@
 Inputs and results are interleaved; a kernel is (2, ..., inputs, outputs).
 """
 
+import math
 from collections.abc import Callable
 
 from keras import ops
@@ -12,15 +13,21 @@ from keras_cinit.interleaved import join_parts, split_parts
 
 RealProduct = Callable[[Tensor, Tensor], Tensor]
 
+# Below this many weights, the cost of starting an operation matters more than its size.
+SMALL_KERNEL = 2**14
+
 
 def block_kernel(kernel: Tensor) -> Tensor:
     """Return the real kernel in which each weight is the block [[re, im], [-im, re]]."""
     *window, inputs, outputs = kernel.shape[1:]
     real, imag = ops.unstack(kernel)
-    # One transpose of whole matrices is faster than stacking along the last axis.
-    quarters = arrays().reshape(arrays().stack([real, imag, -imag, real]), (2, 2, -1, outputs))
-    blocks = ops.transpose(quarters, (2, 0, 3, 1))
-    return arrays().reshape(blocks, (*window, 2 * inputs, 2 * outputs))
+    stack, reshape = arrays().stack, arrays().reshape
+    if math.prod(kernel.shape[1:]) < SMALL_KERNEL:
+        blocks = stack([stack([real, imag], -1), stack([-imag, real], -1)], -3)
+    else:  # One transpose of whole matrices is then faster than stacking along the last axis.
+        quarters = reshape(stack([real, imag, -imag, real]), (2, 2, -1, outputs))
+        blocks = ops.transpose(quarters, (2, 0, 3, 1))
+    return reshape(blocks, (*window, 2 * inputs, 2 * outputs))
 
 
 def by_block_kernel(product: RealProduct, x: Tensor, kernel: Tensor) -> Tensor:

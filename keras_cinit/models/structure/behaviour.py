@@ -15,6 +15,7 @@ Behaviour = tuple[NodeRole | Literal["constant"], float]
 
 # Wide enough for half precision.
 _TOLERANCE = 0.02
+_VALUES_FOR_A_MEAN = 2**13
 
 
 def apply(run: Callable[..., Any], *arrays: np.ndarray, **options: Any) -> np.ndarray:
@@ -47,7 +48,8 @@ def behaviour_of(run: Callable[..., Any], shape: Shape, has_weights: bool) -> Be
         y, mixed = apply(run, x), apply(run, np.where(changed, other, x))
         if np.array_equal(y, mixed):
             return ("opaque" if has_weights else "constant"), 1.0
-        if are_close(apply(run, x, training=True), apply(run, 2 * x, training=True)):
+        in_training = apply(run, x, training=True)
+        if are_close(in_training, apply(run, 2 * x, training=True)):
             return "normalization", 1.0
         if not np.allclose(y[~changed], mixed[~changed], rtol=1e-4, atol=0, equal_nan=True):
             return "opaque", 1.0
@@ -56,7 +58,12 @@ def behaviour_of(run: Callable[..., Any], shape: Shape, has_weights: bool) -> Be
             return "activation", 1.0
         if has_weights and offset.any():
             return "opaque", 1.0
-        return "scale", float(np.sum((y - offset).astype(float) ** 2) / np.sum(x**2))
+        gain = np.sum((y - offset).astype(float) ** 2) / np.sum(x.astype(float) ** 2)
+        if not np.array_equal(y, in_training):  # as with dropout, whose power takes many masks
+            trials = range(min(1 + _VALUES_FOR_A_MEAN // x.size, 64))
+            outputs = np.array([apply(run, np.sign(x), training=True) for _ in trials], float)
+            gain = max(gain, np.mean((outputs - offset) ** 2))
+        return "scale", float(gain)
 
 
 def identity_of(function: Any, arguments: Any = ()) -> Any:

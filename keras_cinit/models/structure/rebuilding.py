@@ -4,6 +4,7 @@ The layer itself is not touched. A twin of it is built in a stateless scope, whe
 variable keeps its initializer and gets no value, so this costs little.
 """
 
+import copy
 import inspect
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -88,6 +89,7 @@ def _build_twin(
 def _with_the_same_attributes(layer: keras.Layer) -> keras.Layer:
     twin = layer.__new__(type(layer))
     keras.Layer.__init__(twin, name=layer.name, dtype=layer.dtype_policy)
+    twin.input_spec = copy.copy(layer.input_spec)
     for name, value in backend.attributes(layer).items():
         if name not in vars(twin):
             # `build` may append to a list, which must not be the layer's own.

@@ -15,6 +15,7 @@ import keras
 from keras import KerasTensor, ops, tree
 
 from keras_cinit import activations, backend
+from keras_cinit.checks import Shape
 from keras_cinit.models.running import hooks
 from keras_cinit.models.running.shadowing import shadowed
 from keras_cinit.models.structure import keras_layers, keras_operations
@@ -51,7 +52,8 @@ class Tracer:
         self.borrowed: set[Kernel] = set()
         # By a symbolic tensor's id. The tensor is held, so that its id is not used again.
         self.values: dict[int, tuple[KerasTensor, Value | None]] = {}
-        self.behaviours: dict[Any, Behaviour] = {}
+        # Each with its function, which keeps alive the objects whose ids are in the key.
+        self.behaviours: dict[Any, tuple[Any, Behaviour]] = {}
         # What happens when a layer is called on real values. With None, it simply runs.
         self.on_real_call: Callable[..., Any] | None = None
         self.intercepts = self.needs_values = False
@@ -153,15 +155,7 @@ class Tracer:
         behaviour: Behaviour = "opaque", 1.0
         is_real = not any("complex" in str(getattr(x, "dtype", "")) for x in tree.flatten(call))
         if is_real and len(inputs) == 1 and shapes == [inputs[0].shape] and inputs[0].size > 1:
-            key = identity_of(operation, call)
-            if key not in self.behaviours:
-                with self.real_calls(_call_plainly):
-                    run, trains = (
-                        self._runner(operation, call),
-                        getattr(operation, "trainable_weights", ()),
-                    )
-                    self.behaviours[key] = behaviour_of(run, shapes[0], bool(trains))
-            behaviour = self.behaviours[key]
+            behaviour = self._behaviour(operation, call, shapes[0])
         role, gain = behaviour
         if role == "constant":
             return self.append(Node("opaque", operation.name, operation, []), outputs, False)
@@ -174,6 +168,15 @@ class Tracer:
                 return opened
             del self.nodes[count:]
         return self._add(operation, call, role, LayerSpec("opaque", power_gain=gain), outputs)
+
+    def _behaviour(self, operation: keras.Operation, call: Call, shape: Shape) -> Behaviour:
+        key = identity_of(operation, call)
+        if key not in self.behaviours:
+            run = self._runner(operation, call)
+            has_weights = bool(getattr(operation, "trainable_weights", None))
+            with self.real_calls(_call_plainly):
+                self.behaviours[key] = run, behaviour_of(run, shape, has_weights)
+        return self.behaviours[key][1]
 
     def _open(self, layer: keras.Layer, call: Call) -> Any:
         self._intercept_layers()

@@ -223,9 +223,19 @@ def test_modrelu_with_a_negative_bias_is_measured(rng):
     assert 0.3 < power(deinterleave(model(interleave(complex_normal(rng, 256, 64))))) < 5
 
 
+class OwnDropout(keras.Layer):
+    def __init__(self, rate):
+        super().__init__()
+        self.rate, self.seed = rate, keras.random.SeedGenerator()
+
+    def call(self, x, training=False):
+        return keras.random.dropout(x, self.rate, seed=self.seed) if training else x
+
+
 @both_repairs
-def test_the_model_is_judged_with_dropout_on(rng, repair):
-    steps = [step for _ in range(12) for step in (layers.Dense(256, "relu"), layers.Dropout(0.5))]
+@pytest.mark.parametrize("dropout", [layers.Dropout, OwnDropout])
+def test_the_model_is_judged_with_dropout_on(rng, repair, dropout):
+    steps = [step for _ in range(12) for step in (layers.Dense(256, "relu"), dropout(0.5))]
     model, x = sequential((256,), *steps), rng.normal(size=(128, 256))
     repair(model, x)
     assert 0.3 < power(array(model(x, training=True))) < 5
