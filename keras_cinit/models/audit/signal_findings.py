@@ -182,15 +182,10 @@ class _Judge:
 
     def _is_dead(self, signal: Signal, state: _State) -> bool:
         """Whether the activation before this layer let nothing through."""
-        had_a_signal = state.latest and state.latest.node.kernels and not state.is_silent
-        received = signal.input_power
-        is_nothing = received is not None and received <= VANISHING**4 * state.low
-        return bool(
-            had_a_signal
-            and is_nothing
-            and state.latest
-            and state.latest.power > state.low * VANISHING
-        )
+        before, received = state.latest, signal.input_power
+        if before is None or received is None or state.is_silent or not before.node.kernels:
+            return False
+        return before.power > VANISHING * state.low and received <= VANISHING**4 * state.low
 
     def _is_zero_for_a_known_reason(self, node: Node) -> bool:
         """A kernel of zeros is judged by its weights, and another layer's zeros may be meant."""

@@ -24,7 +24,7 @@ def weight_findings(
     inventory: Inventory, summaries: dict[Kernel, Summary], get_plan: Callable[[], Plan]
 ) -> Iterator[Finding]:
     """``get_plan`` traces the model, so it is called only where the weights give a reason."""
-    yield from _non_finite(inventory, summaries)
+    yield from _non_finite(inventory, summaries, get_plan)
     for kernel in inventory.kernels:
         for misuse in misuses(kernel):
             arguments = ", ".join(f"{name}={value!r}" for name, value in misuse.arguments.items())
@@ -78,12 +78,19 @@ def weight_findings(
     )
 
 
-def _non_finite(inventory: Inventory, summaries: dict[Kernel, Summary]) -> Iterator[Finding]:
-    fixes = {
-        id(weight): redraw_or_why_not(kernel)
-        for kernel in inventory.kernels
-        for weight in (*kernel.variables, kernel.spec.bias)
-    }
+def _non_finite(
+    inventory: Inventory, summaries: dict[Kernel, Summary], get_plan: Callable[[], Plan]
+) -> Iterator[Finding]:
+    biases = {id(kernel.spec.bias): kernel for kernel in inventory.kernels}
+
+    def fix_of(weight: keras.Variable) -> str:
+        if kernel := inventory.kernel_in(weight):
+            return redraw_or_why_not(kernel)
+        # The default repair mends a bias only beside a kernel that it redraws.
+        kernel = biases.get(id(weight))
+        is_mended = kernel and (kernel.is_frozen or not get_plan().obstacle(kernel))
+        return redraw_or_why_not(kernel) if kernel and is_mended else RESET
+
     counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for layer, name in inventory.names.items():
         for weight in backend.own_weights(layer):
@@ -92,7 +99,7 @@ def _non_finite(inventory: Inventory, summaries: dict[Kernel, Summary]) -> Itera
                 continue
             finite = np.isfinite(keras.ops.convert_to_numpy(weight))
             if not finite.all():
-                counts[fixes.get(id(weight), RESET)][name] += int(finite.size - finite.sum())
+                counts[fix_of(weight)][name] += int(finite.size - finite.sum())
     for fix, by_layer in counts.items():
         count = sum(by_layer.values())
         message = f"{count} weights are NaN or infinite"

@@ -74,12 +74,18 @@ def _correlation_of_copies(a: np.ndarray, b: np.ndarray) -> float | None:
     return correlation if is_a_copy else None
 
 
-def broken(summaries: dict[Kernel, Summary]) -> set[Kernel]:
-    """The kernels that no model around them could make sound."""
-    found = {kernel for group, _ in duplicates(summaries) for kernel in group}
+def broken(summaries: dict[Kernel, Summary]) -> dict[Kernel, float]:
+    """Return the kernels that no model around them could make sound.
+
+    Each comes with the E|w|² times fan-in to redraw it with: its own, or Glorot's if that is lost.
+    """
+    copies = {kernel for group, _ in duplicates(summaries) for kernel in group}
+    found = {}
     for kernel, summary in summaries.items():
-        gain = summary.power * kernel.geometry.fans[0]
-        is_off_scale = summary.power != 0 and not VANISHING**1.5 < gain < EXPLODING
-        if is_off_scale or summary.has_equal_units or summary.equal_parts:
-            found.add(kernel)
+        fan_in, fan_out = kernel.geometry.fans
+        own = summary.power * fan_in
+        if summary.has_equal_units or not (own == 0 or VANISHING**1.5 < own < EXPLODING):
+            found[kernel] = 2 * fan_in / (fan_in + fan_out)
+        elif kernel in copies or summary.equal_parts:
+            found[kernel] = own
     return found

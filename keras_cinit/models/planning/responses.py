@@ -76,8 +76,8 @@ class Response:
             self.mirror_slope = self._multiple_of_input(self._values - mirrored)
         # Whether it opens between 0 and 1, as a sigmoid does.
         centre = np.argmin(abs(self._points))
-        top = np.max(self._values.real)
-        self.is_gate = bool(top < 1.01 and self._values.real[centre] > 0.25 * top > 0)
+        opening = self._values.real
+        self.is_gate = bool(opening.min() >= 0 and 0.25 < opening[centre] < opening.max() < 1.01)
         self.is_alive_at_zero = bool(self._slopes[abs(self._points) < 0.1].min() > 0)
 
     def gain_and_level(self, layers: int) -> tuple[float, float]:

@@ -39,30 +39,26 @@ def redraw(redrawing: Redrawing) -> None:
     measure_on_noise(redrawing, plan, redrawing.inventory.kernels)
 
 
-def broken_and_unexplained(plan: Plan) -> set[Kernel]:
-    """Kernels with no rule, whose values are so wrong that Keras's default is surely better."""
-    kernels = plan.inventory.kernels
-    without_a_rule = {k for k in kernels if k in plan.unexplained or k not in plan.rules}
-    if not without_a_rule:
-        return set()
-    return flaws.broken({k: flaws.summarize(k) for k in kernels if k in without_a_rule})
+def broken_and_unexplained(plan: Plan) -> dict[Kernel, float]:
+    """Kernels with no rule, whose values are so wrong that a new draw is surely better."""
+    without_a_rule = (
+        k for k in plan.inventory.kernels if k in plan.unexplained or k not in plan.rules
+    )
+    return flaws.broken({kernel: flaws.summarize(kernel) for kernel in without_a_rule})
 
 
 def redraw_kernel(
     redrawing: Redrawing,
     plan: Plan,
     kernel: Kernel,
-    broken: set[Kernel],
+    broken: dict[Kernel, float],
     remark: str = "",
     needs_margin: bool = True,
 ) -> None:
     reason = plan.obstacle(kernel)
     if reason and kernel in broken and not standing_obstacle(kernel):
-        fan_in, fan_out = kernel.geometry.fans
-        glorot = 2 * fan_in / (fan_in + fan_out)
-        redrawing.redraw(
-            kernel, normal(kernel, glorot), f"it was broken, so Glorot's power: {reason}"
-        )
+        note = f"it was broken, so gain {math.sqrt(broken[kernel]):.4g}, although {reason}"
+        redrawing.redraw(kernel, normal(kernel, broken[kernel]), note)
     elif reason:
         redrawing.skip(kernel, reason)
         return
@@ -88,9 +84,8 @@ def _draw_by_rule(plan: Plan, kernel: Kernel, rule: Rule) -> tuple[Draw, str]:
     if isinstance(own, initializers.Identity) or _is_identity(plan, kernel):
         # A rectified signal passes an identity and the next rectifier whole, so it needs no gain.
         identity = initializers.Identity(math.sqrt(min(rule.power, 1)))
-        return functools.partial(
-            given.draw, kernel, identity
-        ), f"identity, gain {identity.gain:.4g}"
+        note = f"identity, gain {identity.gain:.4g}"
+        return functools.partial(given.draw, kernel, identity), note
     if isinstance(own, given.NORM_KEEPING):
         centred = isinstance(own, ComplexDeltaUnitary)
 
@@ -133,9 +128,8 @@ def measure_on_noise(redrawing: Redrawing, plan: Plan, kernels: Collection[Kerne
             values = power.as_array(x)
             if not values.std(axis=0).any():  # from made-up indices, which are all alike
                 values = rng.standard_normal(values.shape)
-            factor = math.sqrt(
-                plan.rules[kernel].expected / power.mean_product(node, values, values)
-            )
+            measured = power.mean_product(node, values, values)
+            factor = math.sqrt(plan.rules[kernel].expected / measured)
             return keras.ops.cast((factor * values).astype(kernel.dtype), x.dtype)
 
         return hooks.on_first(rescaled, x)

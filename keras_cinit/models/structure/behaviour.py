@@ -45,13 +45,14 @@ def behaviour_of(run: Callable[..., Any], shape: Shape, has_weights: bool) -> Be
     changed = np.repeat(changed, 2, axis=-1)[..., : shape[-1]]
 
     with np.errstate(all="ignore"):
-        y, mixed = apply(run, x), apply(run, np.where(changed, other, x))
-        if np.array_equal(y, mixed):
+        y = apply(run, x)
+        trials = [(~where, apply(run, np.where(where, other, x))) for where in (changed, ~changed)]
+        if all(np.array_equal(y, mixed) for _, mixed in trials):
             return ("opaque" if has_weights else "constant"), 1.0
         in_training = apply(run, x, training=True)
         if are_close(in_training, apply(run, 2 * x, training=True)):
             return "normalization", 1.0
-        if not np.allclose(y[~changed], mixed[~changed], rtol=1e-4, atol=0, equal_nan=True):
+        if not all(np.allclose(y[kept], z[kept], 1e-4, 0, equal_nan=True) for kept, z in trials):
             return "opaque", 1.0
         offset = apply(run, 0 * x)
         if not all(are_close(n * (y - offset), apply(run, n * x) - offset) for n in (-1, 2)):
@@ -60,8 +61,8 @@ def behaviour_of(run: Callable[..., Any], shape: Shape, has_weights: bool) -> Be
             return "opaque", 1.0
         gain = np.sum((y - offset).astype(float) ** 2) / np.sum(x.astype(float) ** 2)
         if not np.array_equal(y, in_training):  # as with dropout, whose power takes many masks
-            trials = range(min(1 + _VALUES_FOR_A_MEAN // x.size, 64))
-            outputs = np.array([apply(run, np.sign(x), training=True) for _ in trials], float)
+            masks = range(min(1 + _VALUES_FOR_A_MEAN // x.size, 64))
+            outputs = np.array([apply(run, np.sign(x), training=True) for _ in masks], float)
             gain = max(gain, np.mean((outputs - offset) ** 2))
         return "scale", float(gain)
 

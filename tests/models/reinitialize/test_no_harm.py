@@ -279,6 +279,11 @@ def native_sine(x):
     return module.sin(30 * x)
 
 
+class NativeSine(keras.Layer):
+    def call(self, x):
+        return native_sine(x + x[:, :1])
+
+
 class Native(keras.Model):
     def __init__(self):
         super().__init__()
@@ -307,6 +312,11 @@ def test_what_is_plainly_broken_is_redrawn_even_if_unexplained(rng):
     assert kc.audit(model).findings[0].fix == "reinitialize(model)"
     assert "broken" in kc.reinitialize(model).changed["b"]
     assert_power(array(model.second.kernel), 1 / 64)
+    # With equal parts or as a copy, its scale may still be what its user meant.
+    twins = [layers.Dense(64, kernel_initializer=kc.ScaledNormalFanIn(0.05, seed=1)) for _ in "ab"]
+    kc.reinitialize(model := subclassed((64,), twins[0], NativeSine(), twins[1], NativeSine()))
+    assert not kc.audit(model).findings
+    assert_power(array(twins[1].kernel), 0.05**2 / 64)
 
 
 @both_repairs
