@@ -11,8 +11,6 @@ from keras_cinit.backend.data import sources_of_the_same_shape
 from keras_cinit.interleaved import ComplexDataError, checked_axis, complex_features, is_complex
 from keras_cinit.specs import LayerSpec, Role
 
-__all__ = ["is_complex"]
-
 #: A name such as ``"zeros"``, an initializer, or a function of ``(shape, dtype)``.
 InitializerLike: TypeAlias = str | keras.Initializer | Callable[..., Tensor]
 #: A name such as ``"l2"``, or a function from a tensor to its penalty.

@@ -64,8 +64,6 @@ def test_a_planted_fault_is_found_in_its_layer_and_cleared(rng, name):
     weight = candidates[["tensorflow", "jax", "torch"].index(BACKEND) % len(candidates)]
     layer_name = weight.path.split("/")[-2]
     faults = dict(FAULTS)
-    if name == "recurrent":  # A cell squashes its product, so no scale shows in its output.
-        del faults["exploding"]
     if "complex" in name:
         faults["equal_parts"] = lambda w: w[[0, 0]]
     for kind, plant in faults.items():

@@ -207,8 +207,14 @@ class _Judge:
                 low *= min(signal.input_power or 1, 1)
             if ends == {"output"} and bias is not None:  # which may be the targets' mean
                 high = max(high, np.mean(keras.ops.convert_to_numpy(bias).astype(float) ** 2))
+        if node.looks_up:  # No input adds to a table's power, so less of it is a fault already.
+            high /= 10
         if signal.power > EXPLODING * high:
             return signal.power / high
+        # After a weak input, such as a small table's, a huge kernel has not got that far yet.
+        received = signal.input_power
+        if received and signal.power > max(received / VANISHING, _ABRUPT * high):
+            return signal.power / received
         return max(signal.power / low, math.ulp(0)) if signal.power < VANISHING * low else None
 
     def _gradient_change(self, origin: Signal, here: Signal) -> float | None:

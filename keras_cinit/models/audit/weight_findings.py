@@ -10,7 +10,7 @@ import numpy as np
 from keras_cinit import backend
 from keras_cinit.models.audit.finding import REDRAW, RESET, Finding, Kind, redraw_or_why_not
 from keras_cinit.models.planning import flaws
-from keras_cinit.models.planning.flaws import Summary
+from keras_cinit.models.planning.flaws import EXPLODING, Summary
 from keras_cinit.models.planning.misuse import misuses
 from keras_cinit.models.planning.rules import Plan
 from keras_cinit.models.structure.inventory import Inventory, is_ours_without_a_fan
@@ -64,6 +64,12 @@ def weight_findings(
             return power if power > _LARGEST_LOGITS else None
         return None
 
+    def saturates_a_cell(kernel: Kernel, summary: Summary) -> float | None:
+        # A cell squashes its products, so no signal shows that they are too large.
+        gain = summary.power * kernel.geometry.fans[0]
+        is_large = EXPLODING < gain < math.inf and inventory.recurrence_beside(kernel)
+        return gain if is_large else None
+
     yield from each(
         "equal_parts",
         "real and imaginary parts are equal (correlation {:.3f})",
@@ -71,6 +77,7 @@ def weight_findings(
     )
     yield from each("symmetric", "all {:g} units start alike", equal_units)
     yield from each("vanishing", "the kernel is all zeros, and no gradient reaches it", stuck_zeros)
+    yield from each("exploding", "it multiplies a cell's power by {:.2g}", saturates_a_cell)
     yield from each(
         "exploding",
         "the table is also the output layer, and gives logits of power {:.3g}",

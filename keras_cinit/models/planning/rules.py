@@ -236,8 +236,7 @@ class Plan:
 
     def _in_a_cell(self, kernel: Kernel) -> Rule | str:
         """A cell with gates squashes each by its own function, so only a plain one has a gain."""
-        siblings = self.inventory.kernels_of(kernel.layers[0])
-        if not any(sibling.spec.use == "recurrence" for sibling in siblings):
+        if not self.inventory.recurrence_beside(kernel):
             return "it lies in a recurrent cell that is not described"
         activation = getattr(kernel.layers[0], "activation", None)
         is_plain = kernel.spec.groups == 1 and kernel.spec.use == "product"

@@ -19,7 +19,7 @@ def redraw(redrawing: Redrawing) -> None:
     inventory = redrawing.inventory
     in_attention = _attention_bounds(inventory)
     for number, kernel in enumerate(inventory.kernels):
-        cell = [k for k in inventory.kernels_of(kernel.layers[0]) if k.spec.use == "recurrence"]
+        cell = inventory.recurrence_beside(kernel)
         if reason := standing_obstacle(kernel) or _unmatched(inventory, kernel, cell):
             redrawing.skip(kernel, reason)
             continue
@@ -29,7 +29,7 @@ def redraw(redrawing: Redrawing) -> None:
         fan_in, fan_out = kernel.geometry.fans
         module, fan = ("nn.Conv" if kernel.spec.strides else "nn.Linear"), fan_in
         if cell:
-            module, fan = "nn.RNN, GRU and LSTM", cell[0].geometry.fans[0]
+            module, fan = "nn.RNN, GRU and LSTM", cell.geometry.fans[0]
         elif kernel.spec.transposed:
             module, fan = (
                 "nn.ConvTranspose",
@@ -53,7 +53,7 @@ def redraw(redrawing: Redrawing) -> None:
         redrawing.set_bias(kernel, values.sum(axis=0), note)
 
 
-def _unmatched(inventory: Inventory, kernel: Kernel, cell: list[Kernel]) -> str | None:
+def _unmatched(inventory: Inventory, kernel: Kernel, cell: Kernel | None) -> str | None:
     spec = inventory.specs[kernel.layers[0]]
     if (cell and len(kernel.geometry.block) > 2) or spec is None or spec.role != "linear":
         return "no torch.nn module matches its layer"

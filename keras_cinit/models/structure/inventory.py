@@ -51,6 +51,11 @@ class Inventory:
         weights = (k.weight for k in (spec.kernels if spec else ()))
         return [self._by_variable[id(w[0] if isinstance(w, Sequence) else w)] for w in weights]
 
+    def recurrence_beside(self, kernel: Kernel) -> Kernel | None:
+        """The recurrent kernel of the cell that a kernel lies in, if it lies in one."""
+        siblings = self.kernels_of(kernel.layers[0])
+        return next((sibling for sibling in siblings if sibling.spec.use == "recurrence"), None)
+
     def _describe(self, layer: keras.Layer, name: str) -> None:
         if hasattr(layer, "layer_spec"):
             spec = layer.layer_spec() if layer.built else None

@@ -175,6 +175,17 @@ def test_everything_prints_in_any_encoding(rng):
     assert all(str(result).isascii() for result in results)
 
 
+@pytest.mark.parametrize(("index", "ending"), list(enumerate(["embedding", "cell", "recurrent"])))
+def test_a_table_or_a_cell_that_is_a_thousand_times_too_large(rng, index, ending):
+    model, x = sequential((5,), layers.Embedding(50, 8), layers.GRU(8)), rng.integers(0, 50, (8, 5))
+    model.weights[index].assign(1e3 * array(model.weights[index]))
+    (finding,) = kc.audit(model, x).findings
+    assert finding.kind == "exploding"
+    assert ending in finding.layers[0].rpartition("/")[2]
+    recommended(finding, model, x)
+    assert not kc.audit(model, x).findings
+
+
 def test_a_gated_branch_of_small_weights_is_sound(rng):
     """As in Llama, where each of the three kernels has a deviation of 0.01."""
     x = keras.Input((64,))
