@@ -32,7 +32,7 @@ STARTS = {
     "ScaledUniformFanIn, calibrated": ({"initializer": ScaledUniformFanIn()}, True),
 }
 # number of convolutions: the first learning rate
-RATES = {12: 0.015, 40: 0.003}
+RATES = {12: 0.015, 40: 0.006}
 
 
 def recordings(folder):
