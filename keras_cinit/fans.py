@@ -66,6 +66,22 @@ def scaled_power(scale: float, mode: str, fans: Fans) -> float:
     return scale / (MODES[mode](*fans) or 1)  # an empty kernel has a fan of zero
 
 
+def power_correction(initializer: Any, seen: Fans, true: Fans) -> float:
+    """Return the factor on an initializer's power that makes up for the fans that it sees.
+
+    It is 1 for an initializer with no ``mode``, whose power no fan has a say in.
+    """
+    mode = MODES.get(getattr(initializer, "mode", None) or "")
+    return mode(*seen) / mode(*true) if mode else 1.0
+
+
+def times_the_power(initializer: Any, factor: float) -> dict[str, Any]:
+    """Return the argument that multiplies an initializer's power: its gain, or its scale."""
+    if "gain" in initializer.get_config():
+        return {"gain": initializer.gain * math.sqrt(factor)}
+    return {"scale": initializer.scale * factor}
+
+
 def check_axes(input_axes: Any, output_axes: Any) -> tuple[Axes, Axes]:
     """Check all that can be known without a shape, and return lists of ints."""
     if input_axes is None and output_axes is None:

@@ -7,7 +7,6 @@
 """
 
 import copy
-import math
 from typing import Any, Self
 
 import keras
@@ -18,7 +17,7 @@ from keras_cinit import backend, checks
 from keras_cinit.backend import Tensor
 from keras_cinit.backend.data import as_numpy
 from keras_cinit.checks import Shape
-from keras_cinit.fans import MODES, Fans, compute_fans
+from keras_cinit.fans import Fans, compute_fans, power_correction, times_the_power
 from keras_cinit.initializers.base import ComplexInitializer
 from keras_cinit.initializers.seeds import reseeded
 from keras_cinit.initializers.unitary import ComplexDeltaUnitary, ComplexUnitary
@@ -74,13 +73,8 @@ def _with_fans(initializer: Any, shape: Shape, fans: Fans) -> Any:
     """Return a copy that draws a weight of this shape as if it had these fans."""
     if not isinstance(initializer, initializers.VarianceScaling):
         return initializer
-    mode = getattr(initializer, "mode", None)
-    ratio = MODES[mode](*compute_fans(shape)) / MODES[mode](*fans) if mode else 1
-    changes: dict[str, Any] = {"input_axes": None, "output_axes": None}
-    if "gain" in initializer.get_config():
-        changes["gain"] = initializer.gain * math.sqrt(ratio)
-    else:
-        changes["scale"] = initializer.scale * ratio
+    factor = power_correction(initializer, compute_fans(shape), fans)
+    changes = {"input_axes": None, "output_axes": None} | times_the_power(initializer, factor)
     if isinstance(initializer, ComplexInitializer):
         return initializer.replace(**changes)
     initializer = copy.copy(initializer)

@@ -32,13 +32,11 @@ class _Reflections(NamedTuple):
     phases: np.ndarray
 
 
-def haar_matrix(key: Key, rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
-    """Return a matrix with singular values of 1: unitary, or orthogonal if real."""
-    return haar_matrices(key, (1, rows, columns), dtype)[0]
-
-
 def haar_matrices(key: Key, shape: Shape, dtype: np.dtype) -> np.ndarray:
-    """Return independent such matrices, in an array of shape ``(count, rows, columns)``."""
+    """Return independent matrices with singular values of 1: unitary, or orthogonal if real.
+
+    The shape is ``(count, rows, columns)``.
+    """
     count, rows, columns = shape
     matrices = np.empty(shape, dtype)
     wide = matrices if rows <= columns else matrices.swapaxes(1, 2)

@@ -41,7 +41,7 @@ def test_a_gaussian_number_of_exactly_zero_does_no_harm(monkeypatch):
         out[0] = 0
 
     monkeypatch.setattr(unitary, "fill_normal", with_a_zero)
-    matrix = unitary.haar_matrix((0,), 40, 40, np.dtype("float32"))
+    matrix = unitary.haar_matrices((0,), (1, 40, 40), np.dtype("float32"))[0]
     assert_allclose(matrix @ matrix.T, np.eye(40), atol=1e-5)
 
 
@@ -65,5 +65,5 @@ def test_every_thread_limits_a_blas_whose_limit_holds_for_one_thread(monkeypatch
     monkeypatch.setattr(unitary, "_draw_reflections", watched)
     monkeypatch.setattr(unitary, "_blas", Blas)
     monkeypatch.setattr(threads, "MAX_THREADS", 2)
-    unitary.haar_matrix((0,), 640, 640, COMPLEX64)
+    unitary.haar_matrices((0,), (1, 640, 640), COMPLEX64)
     assert [blas_threads for _, blas_threads in seen] == [1, 1]

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from keras_cinit.fans import MODES, Fans, compute_fans
+from keras_cinit.fans import Fans, compute_fans, power_correction, times_the_power
 from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.models.structure.keras_layers import initializer_attribute
 from keras_cinit.models.structure.kernels import Kernel
@@ -75,16 +75,12 @@ def _wrong_bias_fans(kernel: Kernel, ours: Any) -> Iterator[Misuse]:
             f"the bias took its own length for the fan-in, and has {factor:.3g} times the power"
         )
         # With no axes the fans are 1, so that the gain alone holds the layer's.
-        weaker = _excess(ours, (1, 1), kernel.geometry.fans)
-        arguments: dict[str, Any] = {"input_axes": [], "output_axes": []}
-        if "gain" in ours.get_config():
-            arguments["gain"] = ours.gain / math.sqrt(weaker)
-        else:
-            arguments["scale"] = ours.scale / weaker
+        correction = power_correction(ours, (1, 1), kernel.geometry.fans)
+        arguments = times_the_power(ours, correction)
+        arguments.update(input_axes=[], output_axes=[])
         yield Misuse("wrong_fans", factor, message, "bias_initializer", arguments, factor**-0.5)
 
 
 def _excess(ours: Any, seen: Fans, true: Fans) -> float:
     """How many times the intended power an initializer gives, if it sees these fans."""
-    mode = MODES.get(getattr(ours, "mode", None) or "")
-    return mode(*true) / mode(*seen) if mode else 1.0
+    return 1 / power_correction(ours, seen, true)

@@ -12,7 +12,7 @@ from keras import initializers
 
 from keras_cinit import activations
 from keras_cinit.checks import Shape
-from keras_cinit.fans import MODES, compute_fans
+from keras_cinit.fans import compute_fans, power_correction
 from keras_cinit.initializers.base import ComplexInitializer
 from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.initializers.seeds import reseeded
@@ -59,8 +59,9 @@ def draw(kernel: Kernel, initializer: Any, key: Key) -> np.ndarray:
         shape, draws = (draws, *shape), 1  # independent weights: all blocks at once
     drawn = [_draw_once((*key, n), shape, kernel, initializer) for n in range(draws)]
     blocks = drawn[0] if draws == 1 else np.stack(drawn, axis=1)
-    if scales_variance and (mode := MODES.get(getattr(initializer, "mode", None) or "")):
-        blocks = blocks * math.sqrt(mode(*compute_fans(shape)) / mode(*geometry.fans))
+    if scales_variance:
+        factor = power_correction(initializer, compute_fans(shape), geometry.fans)
+        blocks = blocks if factor == 1 else blocks * math.sqrt(factor)
     if not np.isfinite(blocks).all():
         raise ValueError(f"The initializer gave NaN or infinite values for {kernel.name!r}.")
     return geometry.assemble(blocks.reshape(-1, geometry.blocks, *geometry.block))
