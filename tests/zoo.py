@@ -21,6 +21,11 @@ def vectors(rng, count, features=32, power=1.0):
     return (power**0.5 * x).astype("float32"), y
 
 
+def two_classes(rng, count):
+    x, y = vectors(rng, count)
+    return x, y % 2
+
+
 def complex_vectors(rng, count):
     return vectors(rng, count, power=0.5)
 
@@ -69,8 +74,9 @@ def stack(shape, body, head=lambda h: layers.Dense(CLASSES)(h)):
     return keras.Model(x, head(body(x)))
 
 
-def plain(dense=layers.Dense, activation="relu"):
-    return stack((32,), keras.Sequential([dense(32, activation) for _ in range(6)]))
+def plain(dense=layers.Dense, activation="relu", classes=CLASSES):
+    body = keras.Sequential([dense(32, activation) for _ in range(6)])
+    return stack((32,), body, layers.Dense(classes))
 
 
 def residual(dense=layers.Dense, norm=layers.Identity):
@@ -131,6 +137,18 @@ def gated():
     return stack((32,), body)
 
 
+def swiglu(blocks=3, norm=layers.Identity, has_shortcuts=True):
+    def body(x):
+        h = layers.Dense(32)(x)
+        for _ in range(blocks):
+            normal = norm()(h)
+            branch = layers.Dense(32)(layers.Dense(64, "silu")(normal) * layers.Dense(64)(normal))
+            h = h + branch if has_shortcuts else branch
+        return h
+
+    return stack((32,), body)
+
+
 class Transformer(keras.Model):
     def __init__(self, is_tied):
         super().__init__()
@@ -185,6 +203,7 @@ class Entry(NamedTuple):
 ZOO = {
     "plain": Entry(plain, vectors),
     "plain SiLU": Entry(lambda: plain(activation="silu"), vectors),
+    "plain two classes": Entry(lambda: plain(classes=2), two_classes),
     "plain complex": Entry(lambda: plain(ComplexDense), complex_vectors),
     "convolutional": Entry(convolutional, images),
     "convolutional complex": Entry(complex_convolutional, sequences),
@@ -208,6 +227,7 @@ ZOO = {
     "densely connected": Entry(densely_connected, vectors),
     "densely connected complex": Entry(lambda: densely_connected(ComplexDense), complex_vectors),
     "gated": Entry(gated, vectors),
+    "gated SwiGLU": Entry(swiglu, vectors),
     "transformer tied": Entry(lambda: transformer(True), text),
     "transformer untied": Entry(lambda: transformer(False), text),
     "two towers": Entry(two_towers, ratings, keras.losses.BinaryCrossentropy(from_logits=True)),

@@ -19,10 +19,13 @@ from keras_cinit.models.structure.graph import Node, Value
 _ABRUPT = 20.0
 # The power of Keras's default embedding, which is sound.
 _SMALL_TABLE = 1e-3
+# After four products in a row, one example's power is many orders of magnitude from the next one's.
+_RUNAWAY_DEGREE = 16
 
 _BY_HAND = "other weights in that layer, or a layer_spec() method and then reinitialize(model)"
 _WITH_AN_INITIALIZER = "an initializer that suits what follows the layer, which is not described"
 _ANOTHER_ACTIVATION = "normalization layers or another activation: no gain suits this one"
+_BETWEEN_PRODUCTS = f"{REDRAW}, with normalization layers between the products of signals"
 
 
 class _Suspect(NamedTuple):
@@ -171,6 +174,8 @@ class _Judge:
         if plan.obstacle(kernel):
             is_broken = flaws.broken({kernel: flaws.summarize(kernel)})
             return REDRAW if is_broken else _WITH_AN_INITIALIZER
+        if plan.degree >= _RUNAWAY_DEGREE:
+            return _BETWEEN_PRODUCTS
         gains = (response.gradient_gain for response in plan.responses.values())
         if subject == "gradient" and suspect.factor < 1 and min(gains, default=1) < 0.5:
             return _ANOTHER_ACTIVATION

@@ -16,6 +16,9 @@ class Level(NamedTuple):
     # Kernels and activations so far, at most, on any path.
     kernels: int = 0
     activations: int = 0
+    # Doubling the model's input, or the latest residual sum, multiplies the signal by 2 ** degree.
+    # It is 0 behind a normalization or a sigmoid, and 2 for a product of two signals.
+    degree: int = 1
     # The activation that is yet to come, and for which the power is raised.
     awaits: Response | None = None
 
@@ -40,10 +43,14 @@ def after(node: Node, inputs: list[Level], branches: Sequence[Value]) -> Level:
                 if value not in branches
             ]
             doubts, power = max(x.doubts for x in skips), sum(x.power for x in inputs)
-            return level._replace(power=power, doubts=doubts, awaits=skips[0].awaits)
+            degree = 1 if branches else level.degree
+            return level._replace(power=power, doubts=doubts, degree=degree, awaits=skips[0].awaits)
         case "product":
             # A gate keeps part of the power, and a product of two signals squares it.
-            return level._replace(power=min(x.power for x in inputs), doubts=level.doubts + 1)
+            power, degree = min(x.power for x in inputs), sum(x.degree for x in inputs)
+            return level._replace(power=power, doubts=level.doubts + 1, degree=degree)
+        case "normalization" | "softmax":
+            level = level._replace(degree=0)
     return level._replace(power=1.0, doubts=0, awaits=None)
 
 
@@ -56,5 +63,6 @@ def activated(level: Level) -> Level:
         power=power,
         doubts=level.doubts + bool(response and response.is_unstable),
         activations=level.activations + 1,
+        degree=0 if response and response.is_bounded else level.degree,
         awaits=None,
     )

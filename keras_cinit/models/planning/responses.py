@@ -78,6 +78,7 @@ class Response:
         centre = np.argmin(abs(self._points))
         opening = self._values.real
         self.is_gate = bool(opening.min() >= 0 and 0.25 < opening[centre] < opening.max() < 1.01)
+        self.is_bounded = bool(abs(self._values).max() < 2)
         self.is_alive_at_zero = bool(self._slopes[abs(self._points) < 0.1].min() > 0)
 
     def gain_and_level(self, layers: int) -> tuple[float, float]:

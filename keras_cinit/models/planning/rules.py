@@ -14,10 +14,12 @@ from keras_cinit.models.structure.graph import Graph, Node, Value
 from keras_cinit.models.structure.inventory import Inventory, is_ours_without_a_fan
 from keras_cinit.models.structure.kernels import Kernel
 
-# With a squared error, an output of unit power would double the first loss.
-_SHARE_OF_A_REGRESSION = 0.1
+# An output of unit power would double the first loss of a regression, and can with two classes.
+_SHARE_OF_A_SMALL_OUTPUT = 0.1
 # Behind this many activations, chance alone can triple the power. Logits then start at half.
 _DEEP, _MARGIN_OF_LOGITS = 3, 0.5
+# With fewer classes than this they start lower still, since the loss of a guess is smaller.
+_FEW_CLASSES = 8
 # After this many activations in a row that amplify errors, a kernel's scale is measured.
 _DOUBTS_TO_MEASURE = 2
 # In a longer chain of them a few examples outgrow all others. That happens less at the higher
@@ -50,6 +52,8 @@ class Plan:
         self.unexplained: dict[Kernel, str] = {}
         # The nodes whose kernels read the model's input, with no other kernel before them.
         self.entries: set[Node] = set()
+        # The highest `Level.degree` of any signal.
+        self.degree = 1
         self.responses = Responses()
         self.branches = find_branches(graph)
         # The power of each look-up in a table that stays small.
@@ -144,6 +148,7 @@ class Plan:
                 level = after(node, found, self.branches.get(node, ()))
                 level = level._replace(doubts=level.doubts + self._drains_a_shortcut(node))
             levels |= dict.fromkeys(node.outputs, level)
+            self.degree = max(self.degree, level.degree)
         self._measure_short_chains_whole()
 
     def _drains_a_shortcut(self, node: Node) -> bool:
@@ -209,11 +214,14 @@ class Plan:
         share = min(route.share * len(kernel.layers), 1)
         if response and response.is_off_centre and route.ends & {"branch", "score"}:
             share **= 2  # The means add up as amplitudes, and not as powers.
+        elif before.degree > 1 and "branch" in route.ends:
+            share **= 2  # The branch squares its input, so that a strong example would run away.
         margin = 1.0
-        if route.ends == {"output"} and self._is_a_regression(node, before):
-            share *= _SHARE_OF_A_REGRESSION
+        if route.ends == {"output"} and self._must_start_small(node, before):
+            share *= _SHARE_OF_A_SMALL_OUTPUT
         elif route.ends == {"output"} and before.activations >= _DEEP and gain == 1:
-            margin = _MARGIN_OF_LOGITS
+            classes = node.outputs[0].shape[node.axis]
+            margin = _MARGIN_OF_LOGITS * min(classes / _FEW_CLASSES, 1)
         if not math.isclose(share, 1):
             note += f", {share:.3g} of the power {_why_a_share(route)}"
         if excess > 1.005:
@@ -231,6 +239,8 @@ class Plan:
             return 1.0, 1.0, "gain 1 for linear"
         if response.is_gate and route.ends & {"output", "product"}:
             return 1.0, 1.0, f"gain 1 for the logits of {response.curve.name}"
+        if response.is_unstable and route.ends == {"product"}:
+            return 1.0, 1.0, f"gain 1 for {response.curve.name} as a gate"
         gain, level = response.gain_and_level(self._depths[response])
         return gain, level, f"gain {math.sqrt(gain):.4g} for {response.curve.name}"
 
@@ -245,13 +255,13 @@ class Plan:
         gain, _, note = self._gain(response if response and response.has_gain else None, Route())
         return Rule(gain, note if curve else "gain 1 for a recurrent cell")
 
-    def _is_a_regression(self, node: Node, before: Level) -> bool:
-        """Whether an output layer gives one number, or a picture of the model's input."""
+    def _must_start_small(self, node: Node, before: Level) -> bool:
+        """Whether an output layer gives one or two numbers, or a picture of the model's input."""
         shape = node.outputs[0].shape
         if not before.activations or not node.inputs or node.inputs[0].shape == shape:
             return False
         if len(shape) == 2:
-            return shape[1] == 1 or shape in self._input_shapes
+            return shape[1] <= 2 or shape in self._input_shapes
         return _positions(shape, node.axis) in {
             _positions(s, node.axis) for s in self._input_shapes
         }

@@ -65,7 +65,7 @@ def redraw_kernel(
     else:
         rule = plan.rules[kernel]
         if needs_margin and rule.margin != 1:
-            note = f"{rule.note}, {rule.margin:g} of the power for the logits of a deep network"
+            note = f"{rule.note}, {rule.margin:.3g} of the power for the logits of a deep network"
             rule = rule._replace(power=rule.power * rule.margin, note=note)
         draw, note = _draw_by_rule(plan, kernel, rule)
         redrawing.redraw(kernel, draw, remark + note)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from helpers import array, assert_power, both_kinds_of_model, recommended, sequential
 from keras import initializers, layers, ops
+from zoo import swiglu
 
 import keras_cinit as kc
 
@@ -34,6 +35,15 @@ def test_a_fault_in_the_first_layer(rng, make_model, arguments, kind):
     assert {(finding.kind, finding.layers) for finding in findings} == {(kind, ("first",))}
     recommended(findings[0], model, x)
     assert not kc.audit(model, x).findings
+
+
+def test_a_chain_of_products_needs_normalization_and_is_told_so(rng):
+    x = rng.normal(size=(32, 32))
+    findings = kc.audit(swiglu(5, has_shortcuts=False), x).findings
+    assert findings
+    assert all("normalization layers" in finding.fix for finding in findings)
+    kc.reinitialize(mended := swiglu(5, layers.LayerNormalization, has_shortcuts=False))
+    assert not kc.audit(mended, x).findings
 
 
 class Amplifier(keras.Layer):
@@ -144,13 +154,13 @@ def fixed_batch():
 
 def rematerialized():
     with keras.RematScope("full"):
-        return sequential((6,), layers.Dense(8, "relu"), layers.Dense(8, "relu"), layers.Dense(2))
+        return sequential((6,), layers.Dense(8, "relu"), layers.Dense(8, "relu"), layers.Dense(3))
 
 
 def stateful():
     rnn = layers.GRU(4, stateful=True)
     return keras.Sequential(
-        [keras.Input((6,), batch_size=3), layers.Reshape((2, 3)), rnn, layers.Dense(2)]
+        [keras.Input((6,), batch_size=3), layers.Reshape((2, 3)), rnn, layers.Dense(3)]
     )
 
 

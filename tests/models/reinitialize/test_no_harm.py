@@ -20,7 +20,7 @@ from helpers import (
 )
 from keras import initializers, layers, ops
 from numpy.testing import assert_allclose
-from zoo import text, transformer
+from zoo import swiglu, text, transformer
 
 import keras_cinit as kc
 from keras_cinit.layers import ComplexConv1D, ComplexDense, ModReLU, deinterleave, interleave
@@ -62,6 +62,36 @@ def test_branches_that_end_in_a_rectifier_add_up_in_step(rng):
         h = h + layers.Dense(64, "relu")(h)
     kc.reinitialize(model := keras.Model(inputs, h))
     assert power(array(model(rng.normal(size=(64, 64))))) < 10
+
+
+def test_branches_that_square_their_input_do_not_run_away(rng):
+    kc.reinitialize(model := swiglu(blocks=20), seed=0)
+    _, gate, _, last, *_ = model.get_weights()[::2]
+    assert_power(gate, 1 / 32)
+    assert_power(last, 1 / (20**2 * 64))
+    # The examples that overflow first are the rare strong ones.
+    assert power(array(model(2 * rng.normal(size=(256, 32))))) < 10
+
+
+def test_a_product_behind_a_normalization_is_an_ordinary_branch():
+    kc.reinitialize(model := swiglu(4, layers.LayerNormalization), seed=0)
+    assert_power(model.get_weights()[8], 1 / (4 * 64))
+
+
+def test_a_product_with_a_bounded_gate_is_an_ordinary_branch():
+    h = inputs = keras.Input((64,))
+    for _ in range(4):
+        last = layers.Dense(64)
+        h = h + last(layers.Dense(64, "tanh")(h) * layers.Dense(64)(h))
+    kc.reinitialize(keras.Model(inputs, h), seed=0)
+    assert_power(array(last.kernel), 1 / (4 * 64))
+
+
+@pytest.mark.parametrize(("classes", "share"), [(2, 0.1), (4, 0.25), (8, 0.5), (30, 0.5)])
+def test_the_logits_of_few_classes_start_smaller(classes, share):
+    hidden = [layers.Dense(units, "relu") for units in (8, 8, 2000)]
+    kc.reinitialize(sequential((6,), *hidden, head := layers.Dense(classes)), seed=0)
+    assert_power(array(head.kernel), share / 2000)
 
 
 @both_repairs
