@@ -45,6 +45,8 @@ def after(node: Node, inputs: list[Level], branches: Sequence[Value]) -> Level:
             doubts, power = max(x.doubts for x in skips), sum(x.power for x in inputs)
             degree = 1 if branches else level.degree
             return level._replace(power=power, doubts=doubts, degree=degree, awaits=skips[0].awaits)
+        case "product" if len(inputs) == 1:  # The other factor is a mask.
+            return level
         case "product":
             # A gate keeps part of the power, and a product of two signals squares it.
             power, degree = min(x.power for x in inputs), sum(x.degree for x in inputs)

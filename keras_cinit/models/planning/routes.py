@@ -32,6 +32,7 @@ def _ending(end: End, share: float = 1.0, moves_zeros: bool = True) -> Route:
 def find_routes(
     graph: Graph,
     branches: dict[Node, list[Value]],
+    masks: set[Value],
     is_zero: Callable[[Node], bool],
     is_alive_at_zero: Callable[[Curve], bool],
     small_tables: dict[Node, float],
@@ -67,6 +68,9 @@ def find_routes(
             case "sum":
                 share = min(onward.share / len(user.inputs), weak.get(user, 1))
                 return onward._replace(share=share, moves_zeros=True)
+            case "product" if set(user.inputs) - {value} <= masks:
+                # The signal goes on as it is, unless its own activation makes it the gate.
+                return onward._replace(ends=onward.ends | {"product"})
             case "product":
                 is_a_branch = "branch" in onward.ends
                 return _ending("product", onward.share if is_a_branch else 1)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from keras_cinit import backend
 from keras_cinit.models.planning.branches import find_branches
 from keras_cinit.models.planning.levels import Level, activated, after
+from keras_cinit.models.planning.masks import find_masks
 from keras_cinit.models.planning.responses import Response, Responses, curve_of, own_curve
 from keras_cinit.models.planning.routes import Route, find_routes
 from keras_cinit.models.running import hooks
@@ -55,7 +56,7 @@ class Plan:
         # The highest `Level.degree` of any signal.
         self.degree = 1
         self.responses = Responses()
-        self.branches = find_branches(graph)
+        self.branches, self.masks = find_branches(graph), find_masks(graph)
         # The power of each look-up in a table that stays small.
         self._small_tables: dict[Node, float] = {}
         with hooks.harmless(inventory):
@@ -113,6 +114,7 @@ class Plan:
         return find_routes(
             self.graph,
             self.branches,
+            self.masks,
             lambda node: not all(self.nonzeros[kernel] for kernel in node.kernels),
             lambda curve: not has_zeros or self.responses.of(curve, False).is_alive_at_zero,
             self._small_tables,
@@ -141,7 +143,8 @@ class Plan:
         self._input_shapes = {value.shape for value in inputs}
         levels: dict[Value, Level] = {}
         for node in self.graph.nodes:
-            found = [levels.get(value, Level()) for value in node.inputs] or [Level()]
+            signals = [x for x in node.inputs if node.role != "product" or x not in self.masks]
+            found = [levels.get(value, Level()) for value in signals] or [Level()]
             if node.kernels:
                 level = self._after_kernels(node, found[0])
             else:

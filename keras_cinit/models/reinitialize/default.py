@@ -137,8 +137,17 @@ def measure_on_noise(redrawing: Redrawing, plan: Plan, kernels: Collection[Kerne
     def run(batch: Any) -> dict[Kernel, rescaling.Outcome]:
         return rescaling.find_factors(inventory, plan.graph, batch, targets, as_if_of_unit_power)
 
-    outcomes = with_batch(inventory, data.made_up(inventory, _NOISE_EXAMPLES), run)
+    outcomes = with_batch(inventory, _noise_with_open_masks(plan), run)
     rescaling.apply_factors(outcomes, redrawing.assign)
     for kernel, factor in outcomes.items():
         if not isinstance(factor, str):
             redrawing.changes.changed[kernel.name] += f"; times {factor:.3g}, measured on noise"
+
+
+def _noise_with_open_masks(plan: Plan) -> Any:
+    """A mask of noise, applied in each layer, would leave a few examples with all the power."""
+    batch = data.made_up(plan.inventory, _NOISE_EXAMPLES)
+    for array, value in zip(keras.tree.flatten(batch), plan.graph.inputs, strict=True):
+        if value in plan.masks:
+            array.fill(1)
+    return batch

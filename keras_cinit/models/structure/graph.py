@@ -28,7 +28,7 @@ NodeRole = (
 
 @dataclasses.dataclass(eq=False)
 class Value:
-    """A float tensor that carries a signal. Masks, indices and constants are not in the graph."""
+    """A float tensor that carries a signal. Booleans, indices and constants are left out."""
 
     shape: Shape
     # None for an input of the model.
@@ -78,6 +78,8 @@ class Graph:
     borrowed: set[Kernel]
     # Whether some of the model's code runs only on real values.
     needs_values: bool = False
+    # One for each array of the model's input, with None for those that are not floats.
+    inputs: list[Value | None] = dataclasses.field(default_factory=list)
 
     def simplify(self) -> None:
         """Join pointwise operations into activations, and tell each value its users."""

@@ -36,11 +36,12 @@ def trace(inventory: Inventory, batch: Any) -> Graph:
     with ExitStack() as stack:
         tracer = Tracer(inventory, stack)
         stack.enter_context(hooks.harmless(inventory, on_read=tracer.note_read))
-        for x in filter(_is_float, tree.flatten(inputs)):
-            tracer.values[id(x)] = x, Value(x.shape)
+        arrays = tree.flatten(inputs)
+        values = [Value(x.shape) if _is_float(x) else None for x in arrays]
+        tracer.values |= {id(x): (x, v) for x, v in zip(arrays, values, strict=True) if v}
         for value in tracer.signals(tracer.expand(inventory.model, inputs)):
             value.is_output = True
-    graph = Graph(tracer.nodes, tracer.borrowed, tracer.needs_values)
+    graph = Graph(tracer.nodes, tracer.borrowed, tracer.needs_values, values)
     graph.simplify()
     return graph
 

@@ -247,6 +247,29 @@ def test_silu_has_no_stable_gain_and_is_measured(rng, first):
     assert 0.3 < power(array(model(x))) < 5
 
 
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+@pytest.mark.parametrize("masks_the_input", [False, True])
+def test_an_input_that_is_a_mask_is_no_second_signal(rng, activation, masks_the_input):
+    inputs = {"x": keras.Input((4, 128), name="x"), "mask": keras.Input((4,), name="mask")}
+    mask = ops.expand_dims(inputs["mask"], -1)
+    h = inputs["x"] * mask if masks_the_input else inputs["x"]
+    for _ in range(16):
+        h = layers.Dense(128, activation)(h) * mask
+    kc.reinitialize(model := keras.Model(inputs, h), seed=0)
+    x = {"x": rng.normal(size=(64, 4, 128)), "mask": np.tile([1.0, 1.0, 1.0, 0.0], (64, 1))}
+    assert 0.1 < power(array(model(x))[:, :3]) < 10
+    assert not kc.audit(model, x).findings
+    if activation == "relu":
+        assert_power(model.get_weights()[-2], 2 / 128)
+
+
+def test_a_gate_on_an_input_stays_a_gate():
+    x, condition = keras.Input((100,)), keras.Input((100,))
+    gate = layers.Dense(100, "sigmoid")
+    kc.reinitialize(keras.Model([x, condition], layers.Dense(5)(x * gate(condition))), seed=0)
+    assert_power(array(gate.kernel), 1 / 100)
+
+
 def test_modrelu_with_a_negative_bias_is_measured(rng):
     stack = [ComplexDense(64, ModReLU(initializers.Constant(-0.5))) for _ in range(10)]
     kc.reinitialize(model := sequential((128,), *stack))
