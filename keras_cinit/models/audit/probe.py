@@ -67,7 +67,7 @@ def _is_watched(inventory: Inventory, node: Node) -> bool:
     is_the_users = inventory.specs[node.operation] is None and keras_operations.can_be_opened(
         node.operation
     )
-    is_unknown = node.role == "opaque" or (node.role == "scale" and is_the_users)
+    is_unknown = node.role in ("opaque", "total") or (node.role == "scale" and is_the_users)
     is_measured = node.kernels or node.has_unknown_weights or node.role == "normalization"
     return bool(is_measured or is_unknown or _gives_probabilities(node.operation))
 

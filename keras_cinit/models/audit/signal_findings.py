@@ -48,6 +48,8 @@ class _State(NamedTuple):
     origin: Signal | None = None
     # Whether it is zero, or next to it, for a reason that is known already.
     is_silent: bool = False
+    # Whether the range is that of a product of signals.
+    is_multiplied: bool = False
 
 
 def signal_findings(plan: Plan, signals: dict[Node, Signal]) -> Iterator[Finding]:
@@ -84,13 +86,18 @@ def _merged(node: Node, found: list[_State | None]) -> _State | None:
         return states[0] if is_a_chain else states[0]._replace(origin=None)
     strongest = max(states, key=lambda state: state.latest.power if state.latest else state.high)
     lows, highs, silent = zip(*((s.low, s.high, s.is_silent) for s in states), strict=True)
+    is_multiplied = any(state.is_multiplied for state in states)
     if node.role in ("product", "contraction"):
-        low, high, is_silent = math.prod(lows), math.prod(highs), any(silent)
+        # A product of products keeps their range, or a few in a row would leave no bounds at all.
+        combine = max if all(state.is_multiplied for state in states) else math.prod
+        low, high, is_silent, is_multiplied = combine(lows), combine(highs), any(silent), True
     else:
         low = strongest.low if node.role == "sum" else min(lows)
         high, is_silent = max(highs), all(silent) and len(states) == len(found)
         is_silent = is_silent or (node.role == "attention" and silent[-1])
-    return strongest._replace(low=low, high=high, origin=None, is_silent=is_silent)
+    return strongest._replace(
+        low=low, high=high, origin=None, is_silent=is_silent, is_multiplied=is_multiplied
+    )
 
 
 def _after_unmeasured(node: Node, state: _State) -> _State:

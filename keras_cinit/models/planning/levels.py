@@ -6,6 +6,9 @@ from typing import NamedTuple
 from keras_cinit.models.planning.responses import Response
 from keras_cinit.models.structure.graph import Node, Value
 
+# After this many steps in a row that amplify errors, a kernel's scale is measured.
+DOUBTS_TO_MEASURE = 2
+
 
 class Level(NamedTuple):
     """What is known of a signal's power, once each kernel before it follows its rule."""
@@ -51,6 +54,9 @@ def after(node: Node, inputs: list[Level], branches: Sequence[Value]) -> Level:
             # A gate keeps part of the power, and a product of two signals squares it.
             power, degree = min(x.power for x in inputs), sum(x.degree for x in inputs)
             return level._replace(power=power, doubts=level.doubts + 1, degree=degree)
+        case "total" if level.kernels:
+            # A sum of n terms has between n and n² times their power, by how alike they are.
+            return level._replace(power=1.0, doubts=DOUBTS_TO_MEASURE, awaits=None)
         case "normalization" | "softmax":
             level = level._replace(degree=0)
     return level._replace(power=1.0, doubts=0, awaits=None)
@@ -65,6 +71,6 @@ def activated(level: Level) -> Level:
         power=power,
         doubts=level.doubts + bool(response and response.is_unstable),
         activations=level.activations + 1,
-        degree=0 if response and response.is_bounded else level.degree,
+        degree=level.degree * (response.degree if response else 1),
         awaits=None,
     )

@@ -53,6 +53,15 @@ def own_curve(activation: Any, shape: Shape, axis: int = -1) -> Curve | None:
     return Curve(activations.name_of(function), run, shape, axis, identity, False)
 
 
+def in_turn(first: Curve, second: Curve) -> Curve:
+    """Two activations in a row, as one."""
+    return first._replace(
+        name=f"{first.name} and {second.name}",
+        run=lambda x: second.run(first.run(x)),
+        identity=(first.identity, second.identity),
+    )
+
+
 class Response:
     """An activation's values and slopes at the points of a quadrature rule."""
 
@@ -71,14 +80,17 @@ class Response:
             # Whether many of its outputs add up in step, as those of a ReLU do.
             self.is_off_centre = abs(self._mean(self._values)) ** 2 > 0.05 * self.power
             # Whether a signal that is a little too strong comes out stronger still.
-            self.is_unstable = self._mean(self._powers, 1.1) > 1.1**1.05 * self.power
+            stronger = self._mean(self._powers, 1.1)
+            self.is_unstable = stronger > 1.1**1.05 * self.power
+            # How it grows for strong input: 0 if it is bounded, and 2 if like a square or faster.
+            is_bounded = abs(self._values).max() < 2
+            self.degree = 0 if is_bounded else 2 if stronger > 1.1**1.9 * self.power else 1
             #: The c for which f(z) - f(-z) = c·z, if there is one.
             self.mirror_slope = self._multiple_of_input(self._values - mirrored)
         # Whether it opens between 0 and 1, as a sigmoid does.
         centre = np.argmin(abs(self._points))
         opening = self._values.real
         self.is_gate = bool(opening.min() >= 0 and 0.25 < opening[centre] < opening.max() < 1.01)
-        self.is_bounded = bool(abs(self._values).max() < 2)
         self.is_alive_at_zero = bool(self._slopes[abs(self._points) < 0.1].min() > 0)
 
     def gain_and_level(self, layers: int) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from keras_cinit.models.planning.responses import Curve, curve_of
+from keras_cinit.models.planning.responses import Curve, curve_of, in_turn
 from keras_cinit.models.structure.graph import Graph, Node, Value
 
 # Logits of this power, from a product of two towers, keep the first loss near chance.
@@ -74,6 +74,10 @@ def find_routes(
             case "product":
                 is_a_branch = "branch" in onward.ends
                 return _ending("product", onward.share if is_a_branch else 1)
+            case "total" if onward.ends == {"output"}:
+                # No later kernel can make up for it, and terms that are alike add up in step.
+                terms = value.size / max(user.outputs[0].size, 1)
+                return onward._replace(share=onward.share / max(terms, 1) ** 2)
             case "contraction":
                 return _through_contraction(user, value, onward)
         return Route(obstacle=user, moves_zeros=True)
@@ -83,12 +87,20 @@ def find_routes(
         found += [_ending("output") for value in node.outputs if value.is_output]
         route = _merged(found)
         if curve := curve_of(node):
+            if route.activation and _feeds_a_second_activation(node):
+                curve = in_turn(curve, route.activation)
             # One unknown layer after the activation is no obstacle, but an unknown sum may be one.
             obstacle = route.obstacle if route.obstacle and len(route.obstacle.inputs) > 1 else None
             moves_zeros = route.moves_zeros and is_alive_at_zero(curve)
             route = route._replace(activation=curve, obstacle=obstacle, moves_zeros=moves_zeros)
         routes[node] = route
     return routes
+
+
+def _feeds_a_second_activation(node: Node) -> bool:
+    """Whether a real layer's own activation is only the first step, as in `square(relu(x))`."""
+    is_real = bool(node.kernels) and not node.kernels[-1].is_complex
+    return is_real and [user.role for user in node.outputs[0].users] == ["activation"]
 
 
 def _weak_sums(graph: Graph, small_tables: dict[Node, float]) -> dict[Node | None, float]:

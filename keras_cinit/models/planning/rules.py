@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from keras_cinit import backend
 from keras_cinit.models.planning.branches import find_branches
-from keras_cinit.models.planning.levels import Level, activated, after
+from keras_cinit.models.planning.levels import DOUBTS_TO_MEASURE, Level, activated, after
 from keras_cinit.models.planning.masks import find_masks
 from keras_cinit.models.planning.responses import Response, Responses, curve_of, own_curve
 from keras_cinit.models.planning.routes import Route, find_routes
@@ -21,10 +21,8 @@ _SHARE_OF_A_SMALL_OUTPUT = 0.1
 _DEEP, _MARGIN_OF_LOGITS = 3, 0.5
 # With fewer classes than this they start lower still, since the loss of a guess is smaller.
 _FEW_CLASSES = 8
-# After this many activations in a row that amplify errors, a kernel's scale is measured.
-_DOUBTS_TO_MEASURE = 2
-# In a longer chain of them a few examples outgrow all others. That happens less at the higher
-# power that the gain gives, where they act more like a ReLU.
+# In a longer chain of unstable activations a few examples outgrow all others. That happens less
+# at the higher power that the gain gives, where they act more like a ReLU.
 _LONG_CHAIN = 8
 
 
@@ -231,7 +229,7 @@ class Plan:
             note += f", input power {excess:.3g}"
         # An error in the scale goes no further than a normalization, and counts little in a branch.
         is_contained = route.ends <= {"normalization", "branch"}
-        is_measured = before.doubts >= _DOUBTS_TO_MEASURE and not is_contained
+        is_measured = before.doubts >= DOUBTS_TO_MEASURE and not is_contained
         power = gain * share
         return Rule(
             power / excess, note, power, level * share, share, response, is_measured, margin
@@ -245,6 +243,8 @@ class Plan:
         if response.is_unstable and route.ends == {"product"}:
             return 1.0, 1.0, f"gain 1 for {response.curve.name} as a gate"
         gain, level = response.gain_and_level(self._depths[response])
+        if route.ends == {"output"}:  # An exponential must not blow up the first predictions.
+            level = min(level, gain)
         return gain, level, f"gain {math.sqrt(gain):.4g} for {response.curve.name}"
 
     def _in_a_cell(self, kernel: Kernel) -> Rule | str:

@@ -97,12 +97,17 @@ class Graph:
 
 
 def _find_contraction(node: Node) -> None:
-    """Read `sum(a * b)` as the dot product that it is. The sum of anything else is unknown."""
-    if node.role == "total":
-        source = node.inputs[0].source
-        node.role = "opaque"
-        if source is not None and source.role == "product":
-            node.role, node.inputs = "contraction", source.inputs
+    """Read `sum(a * b)` as the dot product that it is, unless a factor is a mask or other data."""
+    source = node.inputs[0].source if node.role == "total" else None
+    if source and source.role == "product" and not any(map(_is_data, source.inputs)):
+        node.role, node.inputs = "contraction", source.inputs
+
+
+def _is_data(value: Value) -> bool:
+    """Whether it is one of the model's inputs, at most moved or scaled."""
+    while (node := value.source) and node.role in ("passthrough", "scale") and node.inputs:
+        value = node.inputs[0]
+    return value.source is None
 
 
 # One of the operations of a joined activation: its inputs, its function and its output.

@@ -46,6 +46,35 @@ def test_a_chain_of_products_needs_normalization_and_is_told_so(rng):
     assert not kc.audit(mended, x).findings
 
 
+def test_many_gates_do_not_hide_a_vanishing_signal(rng):
+    h = inputs = keras.Input((16, 32))
+    for _ in range(10):
+        h = layers.Dense(32, "relu")(h)
+        h = h * layers.Dense(32, "sigmoid")(ops.mean(h, axis=1, keepdims=True))
+    model, x = keras.Model(inputs, layers.Dense(10)(h)), rng.normal(size=(16, 16, 32))
+    (finding,) = kc.audit(model, x).findings
+    assert finding.kind == "vanishing"
+    recommended(finding, model, x)
+    assert not kc.audit(model, x).findings
+
+
+def test_many_products_do_not_hide_an_exploding_signal(rng):
+    h = inputs = keras.Input((64,))
+    for _ in range(14):  # Each doubles the power, since the gate stays near 1.
+        gate = layers.Dense(64, kernel_initializer=kc.ScaledNormalFanIn(1e-4), use_bias=False)
+        h = h + layers.Dense(64)(layers.Dense(64)(h) * (1 + gate(h)))
+    x = 1.2 * rng.normal(size=(32, 64))
+    findings = kc.audit(keras.Model(inputs, layers.Dense(10)(h)), x).findings
+    assert "exploding" in {finding.kind for finding in findings}
+
+
+def test_a_product_of_three_default_tables_is_sound(rng):
+    ids = [keras.Input((), dtype="int32") for _ in range(3)]
+    a, b, c = (layers.Embedding(50, 16)(x) for x in ids)
+    model = keras.Model(ids, layers.Dense(4)(a * b * c))
+    assert not kc.audit(model, list(rng.integers(0, 50, (3, 32)))).findings
+
+
 class Amplifier(keras.Layer):
     def __init__(self, factor, **kwargs):
         super().__init__(**kwargs)

@@ -270,6 +270,57 @@ def test_a_gate_on_an_input_stays_a_gate():
     assert_power(array(gate.kernel), 1 / 100)
 
 
+def encoded_set(*head):
+    """Returns an input of 40 elements, and what these layers make of each element."""
+    h = inputs = keras.Input((40, 8))
+    for layer in (layers.Dense(64, "relu"), layers.Dense(64, "relu"), *head):
+        h = layer(h)
+    return inputs, h
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_the_kernel_after_a_sum_over_a_set_is_measured(rng, is_masked):
+    (inputs, h), mask = encoded_set(), keras.Input((40, 1))
+    pooled = ops.sum(h * mask if is_masked else h, axis=1)
+    count = 1 + is_masked
+    model = keras.Model([inputs, mask][:count], layers.Dense(10)(pooled))
+    assert not kc.reinitialize(model, seed=0).skipped
+    x = [rng.normal(size=(64, 40, 8)), np.ones((64, 40, 1))][:count]
+    assert power(array(model(x))) == pytest.approx(1, rel=0.2)
+
+
+@both_repairs
+def test_an_output_that_is_a_sum_over_a_set_stays_small(rng, repair):
+    inputs, energies = encoded_set(layers.Dense(1))
+    model, x = keras.Model(inputs, ops.sum(energies, axis=1)), rng.normal(size=(64, 40, 8))
+    repair(model, x)
+    assert 1e-4 < power(array(model(x))) < 1
+    assert not kc.audit(model, x).findings
+
+
+@pytest.mark.parametrize(("second", "squared_gain"), [(ops.square, 2 / 3), (ops.relu, 2)])
+def test_two_activations_in_a_row_count_as_one(second, squared_gain):
+    """For unit Gaussian x, the mean of relu(x)⁴ is 3/2."""
+    x, dense = keras.Input((200,)), layers.Dense(200, "relu")
+    kc.reinitialize(keras.Model(x, second(dense(x))), seed=0)
+    assert_power(array(dense.kernel), squared_gain / 200)
+
+
+def test_branches_with_a_squared_activation_do_not_run_away(rng):
+    h = inputs = keras.Input((64,))
+    for _ in range(16):
+        h = h + layers.Dense(64)(ops.square(layers.Dense(64, "relu")(h)))
+    kc.reinitialize(model := keras.Model(inputs, h), seed=0)
+    assert power(array(model(2 * rng.normal(size=(256, 64))))) < 10
+
+
+def test_an_exponential_output_is_calibrated_to_rates_near_one(rng):
+    """The mean of exp(z) is exp(power / 2): 1.07 at a power of 1 / e², and 1.65 at 1."""
+    model, x = sequential((64,), layers.Dense(50, "exponential")), rng.normal(size=(256, 64))
+    kc.calibrate(model, x)
+    assert array(model(x)).mean() == pytest.approx(1.07, abs=0.02)
+
+
 def test_modrelu_with_a_negative_bias_is_measured(rng):
     stack = [ComplexDense(64, ModReLU(initializers.Constant(-0.5))) for _ in range(10)]
     kc.reinitialize(model := sequential((128,), *stack))
