@@ -22,8 +22,8 @@ from keras_cinit.models.reinitialize.drawing import (
     normal,
     orthogonal_recurrence,
 )
-from keras_cinit.models.running import data, hooks, power, rescaling
-from keras_cinit.models.running.inputs import with_batch
+from keras_cinit.models.running import hooks, power, rescaling
+from keras_cinit.models.running.made_up import with_made_up
 from keras_cinit.models.structure.graph import Node
 from keras_cinit.models.structure.kernels import Kernel
 from keras_cinit.sampling.streams import Key
@@ -137,17 +137,10 @@ def measure_on_noise(redrawing: Redrawing, plan: Plan, kernels: Collection[Kerne
     def run(batch: Any) -> dict[Kernel, rescaling.Outcome]:
         return rescaling.find_factors(inventory, plan.graph, batch, targets, as_if_of_unit_power)
 
-    outcomes = with_batch(inventory, _noise_with_open_masks(plan), run)
+    # A mask of noise, applied in each layer, would leave a few examples with all the power.
+    masks = [position for position, value in enumerate(plan.graph.inputs) if value in plan.masks]
+    outcomes = with_made_up(inventory, _NOISE_EXAMPLES, run, masks)
     rescaling.apply_factors(outcomes, redrawing.assign)
     for kernel, factor in outcomes.items():
         if not isinstance(factor, str):
             redrawing.changes.changed[kernel.name] += f"; times {factor:.3g}, measured on noise"
-
-
-def _noise_with_open_masks(plan: Plan) -> Any:
-    """A mask of noise, applied in each layer, would leave a few examples with all the power."""
-    batch = data.made_up(plan.inventory, _NOISE_EXAMPLES)
-    for array, value in zip(keras.tree.flatten(batch), plan.graph.inputs, strict=True):
-        if value in plan.masks:
-            array.fill(1)
-    return batch

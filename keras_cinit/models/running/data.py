@@ -20,8 +20,6 @@ _FEWEST_EXAMPLES = 4
 _VALUES_PER_INDEX = 128
 # Larger arrays are checked for NaN in the sample alone.
 _CHECKED_WHOLE = 2**24
-# A stand-in for an unknown size: long enough, and even enough, for most models.
-_UNKNOWN_SIZE = 96
 
 
 def sample(inventory: Inventory, x: Any, limit: int) -> Any:
@@ -40,40 +38,13 @@ def sample(inventory: Inventory, x: Any, limit: int) -> Any:
             f"Received: shapes={shapes(x)}"
         )
     (length,) = lengths
-    count = min(length, _sample_size(inventory, x, limit))
+    count = min(length, sample_size(inventory, x, limit))
     # At random, because data is often sorted by class.
     rows = np.sort(np.random.default_rng(0).choice(length, count, replace=False))
     batch = tree.map_structure(lambda array: _checked_rows(array, rows), x)
     if not any(array.dtype.kind in "OSU" or array.any() for array in tree.flatten(batch)):
         raise ValueError("`x` is all zeros, which carries no signal. Pass real data.")
     return _matching_dtype(inventory, batch)
-
-
-def made_up(inventory: Inventory, limit: int) -> Any:
-    """Return a batch of noise that the model takes, or None if its input shapes are not known."""
-    specs = built_for(inventory)
-    if not tree.flatten(specs):
-        return None
-    rng = np.random.default_rng(0)
-
-    def ones(spec: keras.KerasTensor, count: int = 1) -> np.ndarray:
-        shape = (count, *(size or _UNKNOWN_SIZE for size in spec.shape[1:]))
-        if spec.dtype == "string":
-            return np.full(shape, "a", object)
-        return np.ones(shape, spec.dtype if "int" in spec.dtype or is_complex(spec) else "float32")
-
-    def noise(spec: keras.KerasTensor) -> np.ndarray:
-        array = ones(
-            spec, min(limit, _sample_size(inventory, tree.map_structure(ones, specs), limit))
-        )
-        # Keras may hold indices as floats, so with a table in the model any input could be one.
-        if array.dtype.kind in "iuO" or spec.dtype == "bool" or _has_a_table(inventory):
-            return array
-        parts = array.view(array.real.dtype)
-        rng.standard_normal(dtype=parts.dtype, out=parts)
-        return array
-
-    return tree.map_structure(noise, specs)
 
 
 def _is_array(value: Any) -> bool:
@@ -105,19 +76,19 @@ def _leading_batches(inventory: Inventory, dataset: Any, limit: int) -> Any:
             break  # padded to another length
         batches.append(batch)
         examples += shapes(batch)[0][0] or 1
-        if examples >= _sample_size(inventory, batch, limit):
+        if examples >= sample_size(inventory, batch, limit):
             break
     if not batches:
         raise ValueError("`x` is a dataset with no batches in it.")
     return tree.map_structure(lambda *arrays: np.concatenate(arrays), *batches)
 
 
-def _has_a_table(inventory: Inventory) -> bool:
+def has_a_table(inventory: Inventory) -> bool:
     return any(kernel.is_table for kernel in inventory.kernels)
 
 
-def _sample_size(inventory: Inventory, x: Any, limit: int) -> int:
-    per_index = _VALUES_PER_INDEX if _has_a_table(inventory) else 1
+def sample_size(inventory: Inventory, x: Any, limit: int) -> int:
+    per_index = _VALUES_PER_INDEX if has_a_table(inventory) else 1
     values = sum(
         math.prod(a.shape[1:]) * (per_index if "int" in str(a.dtype) else 1)
         for a in tree.flatten(x)

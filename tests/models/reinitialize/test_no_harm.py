@@ -321,6 +321,30 @@ def test_an_exponential_output_is_calibrated_to_rates_near_one(rng):
     assert array(model(x)).mean() == pytest.approx(1.07, abs=0.02)
 
 
+class ShortPositions(keras.Layer):
+    def call(self, x):
+        return x + ops.ones((20, 1))[: x.shape[1]]
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
+def halved_six_times(x):
+    return layers.Concatenate()([x, layers.UpSampling1D(64)(layers.AveragePooling1D(64)(x))])
+
+
+@pytest.mark.parametrize(
+    ("first", "length"), [(ShortPositions, 20), (lambda: halved_six_times, 64)]
+)
+def test_an_unknown_length_that_the_model_is_particular_about(rng, first, length):
+    inputs = keras.Input((None, 16))
+    stack = keras.Sequential([layers.Dense(64, "silu") for _ in range(4)])
+    head = layers.Dense(64, name="head")
+    model = keras.Model(inputs, head(stack(first()(inputs))))
+    assert "measured on noise" in kc.reinitialize(model, seed=0).changed["head"]
+    assert 0.1 < power(array(model(rng.normal(size=(8, length, 16))))) < 3
+
+
 def test_modrelu_with_a_negative_bias_is_measured(rng):
     stack = [ComplexDense(64, ModReLU(initializers.Constant(-0.5))) for _ in range(10)]
     kc.reinitialize(model := sequential((128,), *stack))
