@@ -7,7 +7,7 @@ from typing import Any, Literal
 import keras
 
 from keras_cinit.activations import ActivationLike
-from keras_cinit.backend import Tensor
+from keras_cinit.backend import Tensor, kernels
 from keras_cinit.layers import windows
 from keras_cinit.layers.base import ConstraintLike, DataFormat, InitializerLike, RegularizerLike
 from keras_cinit.layers.convolution import ComplexWindowed
@@ -86,6 +86,8 @@ class ComplexConvTranspose(ComplexWindowed):
                 )
 
     def _convolve(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        if max(self.dilation_rate) > 1:
+            return self._convolve_dilated(inputs, kernel)
         return keras.ops.conv_transpose(
             inputs,
             keras.ops.swapaxes(kernel, -1, -2),  # Keras wants the outputs before the inputs
@@ -93,8 +95,21 @@ class ComplexConvTranspose(ComplexWindowed):
             self.padding,
             self.output_padding,
             "channels_last",
-            self.dilation_rate,
         )
+
+    def _convolve_dilated(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        """With strides of 1, it is an ordinary convolution by the reversed window.
+
+        TensorFlow has no dilated transposed convolution on a CPU, unless it runs with oneDNN.
+        """
+        margins = []
+        for index in range(self.rank):
+            span = self._span(index)
+            cropped = span - self._output_length(index, 1)
+            margins.append((span - 1 - cropped // 2, span - 1 - (cropped + 1) // 2))
+        reversed_window = keras.ops.flip(kernel, tuple(range(self.rank)))
+        padded = kernels.pad(inputs, margins)
+        return kernels.convolve(padded, reversed_window, self.strides, "valid", self.dilation_rate)
 
     def _output_length(self, index: int, length: int) -> int:
         span, stride = self._span(index), self.strides[index]
