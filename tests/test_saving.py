@@ -142,6 +142,7 @@ def test_the_format_is_unchanged():
     assert registered == set(released)
 
 
+@pytest.mark.slow
 def test_weights_file_clone_pickle_and_deepcopy(z, tmp_path):
     model = everything()
     model.save_weights(tmp_path / "model.weights.h5")

@@ -22,6 +22,7 @@ def test_rayleigh_distribution(run):
     assert measured == pytest.approx(expected, rel=0.05)
 
 
+@pytest.mark.slow
 def test_fan_in_scaling(run):
     figures = [1.5**30, 0.5**30, 33.3, 57.7, 50.8, 0.577, 0.917, 3]
     expected, measured = zip(*run(fan_in_scaling, draws=2500).values(), strict=True)

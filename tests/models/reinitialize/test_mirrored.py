@@ -74,6 +74,7 @@ def test_the_blocks_and_the_centre_tap():
 
 
 @pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.slow
 def test_through_normalization_pooling_dropout_reshaping_and_concatenation(rng, is_complex):
     conv, dense = (
         (ours.ComplexConv1D, ours.ComplexDense) if is_complex else (layers.Conv1D, layers.Dense)

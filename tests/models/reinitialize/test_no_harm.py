@@ -159,6 +159,7 @@ def test_a_tied_table_keeps_the_first_loss_near_chance(rng, repair, make):
 
 
 @both_repairs
+@pytest.mark.slow
 def test_nothing_drowns_a_small_table(rng, repair):
     model = transformer(is_tied=True)
     repair(model, x := text(rng, 64)[0])
