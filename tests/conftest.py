@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from keras_cinit.models import changes
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 
@@ -20,6 +22,12 @@ def _seeded():
     keras.utils.set_random_seed(0)
     yield
     keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(autouse=True)
+def _without_a_progress_bar(monkeypatch):
+    """A slow repair shows one, so what a test prints would depend on the machine's speed."""
+    monkeypatch.setattr(changes, "_QUIET_SECONDS", np.inf)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """`calibrate`, and the handling of data that it shares with `audit`."""
 
+import contextlib
+import io
 import itertools
 import tracemalloc
 
@@ -206,6 +208,19 @@ def test_only_long_runs_show_progress(rng, capsys, monkeypatch):
         monkeypatch.setattr(changes, "_QUIET_SECONDS", quiet_seconds)
         kc.calibrate(model, x)
         assert ("2/2" in capsys.readouterr().out) == shown
+
+
+@pytest.mark.parametrize("scheme", ["calibrate", None, "mirrored", "pytorch"])
+def test_progress_ends_its_line_also_in_the_encoding_of_windows(rng, monkeypatch, scheme):
+    frozen = layers.Dense(4, "relu", trainable=False)
+    model = sequential((4,), layers.Dense(4, "relu"), layers.Dense(4, "relu"), frozen)
+    monkeypatch.setattr(changes, "_QUIET_SECONDS", -1)
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252")) as output:
+        if scheme == "calibrate":
+            kc.calibrate(model, rng.normal(size=(8, 4)))
+        else:
+            kc.reinitialize(model, scheme=scheme)
+    assert output.buffer.getvalue().splitlines(keepends=True)[-1].endswith(b"\n")
 
 
 @only_on("torch")  # any backend would do: only NumPy's share is traced
