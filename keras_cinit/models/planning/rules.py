@@ -137,8 +137,7 @@ class Plan:
         with_kernels = [node for node in self.graph.nodes if node.kernels]
         chained = (n for n in with_kernels if "normalization" not in self.routes[n].ends)
         self._depths = Counter(map(self._response, chained))
-        inputs = (x for node in self.graph.nodes for x in node.inputs if x.source is None)
-        self._input_shapes = {value.shape for value in inputs}
+        self._input_shapes = {x.shape for x in self.graph.inputs if x and x.users}
         levels: dict[Value, Level] = {}
         for node in self.graph.nodes:
             signals = [x for x in node.inputs if node.role != "product" or x not in self.masks]
