@@ -142,5 +142,8 @@ def measure_on_noise(redrawing: Redrawing, plan: Plan, kernels: Collection[Kerne
     outcomes = with_made_up(inventory, _NOISE_EXAMPLES, run, masks)
     rescaling.apply_factors(outcomes, redrawing.assign)
     for kernel, factor in outcomes.items():
-        if not isinstance(factor, str):
-            redrawing.changes.changed[kernel.name] += f"; times {factor:.3g}, measured on noise"
+        redrawing.changes.changed[kernel.name] += (
+            f"; not measured, since {factor}"
+            if isinstance(factor, str)
+            else f"; times {factor:.3g}, measured on noise"
+        )

@@ -43,9 +43,16 @@ def _guesses(inventory: Inventory, limit: int) -> Iterator[Any]:
     is_known = all(None not in shape[1:] for shape in shapes(built_for(inventory)))
     for size in _UNKNOWN_SIZES[:1] if is_known else _UNKNOWN_SIZES:
         yield (batch := _noise(inventory, limit, size))
+        # A model that takes the logarithm or the root of its input gives NaN on signed noise.
+        if not has_a_table(inventory):
+            yield tree.map_structure(_between_zero_and_one, batch)
         # Keras remembers no dtype for a subclassed model, which may refuse floats.
         if graph_inputs(inventory.model) is None:
             yield tree.map_structure(lambda x: np.ones(x.shape, "int32"), batch)
+
+
+def _between_zero_and_one(noise: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-noise)) if noise.dtype.kind == "f" else noise
 
 
 def _noise(inventory: Inventory, limit: int, unknown_size: int) -> Any:

@@ -346,6 +346,36 @@ def test_an_unknown_length_that_the_model_is_particular_about(rng, first, length
     assert 0.1 < power(array(model(rng.normal(size=(8, length, 16))))) < 3
 
 
+@both_kinds_of_model
+@pytest.mark.parametrize(
+    ("function", "inverse"), [(ops.log, np.exp), (ops.arctanh, np.tanh), (ops.sqrt, np.square)]
+)
+def test_a_model_that_signed_noise_does_not_suit(rng, make_model, function, inverse):
+    stack = [layers.Dense(128, "silu") for _ in range(4)]
+    head = layers.Dense(128, name="head")
+    model = make_model((64,), layers.Lambda(function), *stack, head)
+    assert "measured on noise" in kc.reinitialize(model, seed=0).changed["head"]
+    x = inverse(rng.normal(size=(256, 64)))  # so that the first kernel gets unit power
+    assert 0.2 < power(array(model(x))) < 2
+
+
+@both_kinds_of_model
+def test_a_recurrent_layer_after_a_logarithm_is_not_measured_on_a_constant(make_model):
+    stack = [layers.Dense(64, "silu") for _ in range(4)]
+    head = layers.Dense(64, name="head")
+    model = make_model((3, 32), layers.Lambda(ops.log), layers.LSTM(64), *stack, head)
+    kc.reinitialize(model, seed=0)
+    x = 1 / (1 + np.exp(np.random.default_rng(1).normal(size=(256, 3, 32))))
+    assert power(array(model(x))) == pytest.approx(0.5, rel=0.2)  # as deep logits get
+
+
+def test_a_scale_that_could_not_be_measured_is_reported():
+    stack = [layers.Dense(8, "silu") for _ in range(4)]
+    dead = layers.Dense(8, kernel_initializer="zeros", trainable=False)
+    model = sequential((8,), layers.Dense(8, "silu"), dead, *stack, layers.Dense(8, name="head"))
+    assert "not measured, since its kernel or its input is all zeros" in str(kc.reinitialize(model))
+
+
 def test_modrelu_with_a_negative_bias_is_measured(rng):
     stack = [ComplexDense(64, ModReLU(initializers.Constant(-0.5))) for _ in range(10)]
     kc.reinitialize(model := sequential((128,), *stack))
