@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 import keras
 
-Role = Literal["linear", "activation", "normalization", "passthrough", "opaque"]
+Role = Literal[
+    "linear", "activation", "normalization", "passthrough", "recurrent", "attention", "opaque"
+]
 KernelUse = Literal["product", "table", "tied_table", "recurrence"]
 Packing = Literal["stacked", "stacked_last", "concatenated"]
 
@@ -67,6 +69,11 @@ class LayerSpec:
             - ``"activation"``: a function of each unit on its own;
             - ``"normalization"``: its output's power does not depend on its input's;
             - ``"passthrough"``: it moves, drops or averages values;
+            - ``"recurrent"``: it carries a state along a sequence, and starts well if each of its
+              kernels keeps the power. Weights that it does not list, such as eigenvalues, are
+              never changed;
+            - ``"attention"``: it averages values by the likeness of queries and keys, through
+              four sublayers named ``query``, ``key``, ``value`` and ``attention_output``;
             - ``"opaque"``: anything else. The tools measure it, and do not repair it.
         kernels: A :class:`KernelSpec` for each kernel, in the order of their use.
         axis: The axis of its output's features: 1 for channels first.
