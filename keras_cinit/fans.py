@@ -6,7 +6,7 @@ outputs that one input reaches.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from keras_cinit import checks
 
@@ -60,6 +60,43 @@ def compute_fans(
     if len(shape) < 2:
         return math.prod(shape), math.prod(shape)
     return math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1]
+
+
+class AxisRoles(NamedTuple):
+    """A kernel's axes, sorted by what the layer does with them."""
+
+    # Each position along these holds a separate kernel.
+    batch: list[int]
+    window: list[int]
+    inputs: list[int]
+    outputs: list[int]
+
+
+def axis_roles(shape: checks.Shape, input_axes: Axes, output_axes: Axes) -> AxisRoles:
+    """An axis in both lists is a window. With no lists, the kernel is (*window, in, out)."""
+    axes = list(range(len(shape)))
+    if input_axes is None or output_axes is None:
+        return AxisRoles([], axes[:-2], axes[-2:-1], axes[-1:])
+    inputs = resolve_axes("input_axes", input_axes, shape)
+    outputs = resolve_axes("output_axes", output_axes, shape)
+    return AxisRoles(
+        batch=[axis for axis in axes if axis not in inputs + outputs],
+        window=[axis for axis in inputs if axis in outputs],
+        inputs=[axis for axis in inputs if axis not in outputs],
+        outputs=[axis for axis in outputs if axis not in inputs],
+    )
+
+
+def true_fans(shape: checks.Shape, groups: int, strides: Sequence[int], transposed: bool) -> Fans:
+    """Return the fans of a convolution whose kernel is (*window, inputs of a group, outputs)."""
+    fan_in, fan_out = compute_fans((*shape[:-1], shape[-1] // groups))
+    # With strides, each output of a transposed convolution meets a share of the window.
+    return (fan_in / math.prod(strides) if transposed else fan_in), fan_out
+
+
+def centre_of(window: Iterable[int]) -> tuple[int, ...]:
+    """The tap through which a convolution with "same" padding passes each position to itself."""
+    return tuple((size - 1) // 2 for size in window)
 
 
 def scaled_power(scale: float, mode: str, fans: Fans) -> float:

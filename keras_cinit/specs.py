@@ -96,6 +96,11 @@ class LayerSpec:
     power_gain: float = 1.0
 
 
+def dropout_gain(rate: float) -> float:
+    """Dropout keeps the mean, by amplifying what it does not drop, and so adds to the power."""
+    return 1 / (1 - rate) if rate < 1 else 1.0
+
+
 def max_pooling_gain(window: int) -> float:
     """Estimate by how much the largest of ``window`` values exceeds their mean power.
 
