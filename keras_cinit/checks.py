@@ -9,6 +9,19 @@ from typing import Any, TypeAlias
 Shape: TypeAlias = tuple[int, ...]
 
 
+class DataError(ValueError):
+    """Our refusal of the data that a model was given. The model can go on after it."""
+
+    is_a_refusal_of_data = True
+
+
+def is_a_refusal(error: BaseException | None) -> bool:
+    """Whether a `DataError` led to this error. Keras and the backends raise theirs in its place."""
+    while error is not None and not hasattr(error, "is_a_refusal_of_data"):
+        error = error.__context__
+    return error is not None
+
+
 def is_integer(value: object) -> bool:
     return isinstance(value, (int, numbers.Integral)) and not isinstance(value, bool)
 

@@ -9,12 +9,12 @@ from keras import ops
 from keras_cinit import checks
 from keras_cinit.backend import Tensor, arrays, data
 
-# Below these moduli the phase's gradient, 1 / |z|, would overflow.
-_SMALLEST = {"float16": 2.0**-14, "float64": 1e-300}
-_SMALLEST_OTHERWISE = 1e-30
+_SMALLEST = {
+    dtype: float(np.finfo(dtype).smallest_normal) for dtype in ("float16", "float32", "float64")
+}
 
 
-class ComplexDataError(TypeError, ValueError):
+class ComplexDataError(TypeError, checks.DataError):
     """Complex numbers arrived where interleaved real ones belong.
 
     It is also a ``ValueError`` because ``fit`` hides other errors behind one of its own.
@@ -27,6 +27,15 @@ class ComplexDataError(TypeError, ValueError):
             "imaginary parts of these. Convert inputs and targets with `interleave(z)`. For "
             "inputs, you can instead give the `Input` a complex dtype and start the model "
             f"with a `ToInterleaved` layer. Received: dtype={x.dtype}"
+        )
+
+    @classmethod
+    def about_real_data(cls, user: str, x: Tensor) -> "ComplexDataError":
+        return cls(
+            f"{user} takes complex data of any width, so it cannot tell whether these real "
+            "numbers are interleaved. Pass the complex array without `interleave`, and real "
+            "samples as x.astype('complex64'). For interleaved data, do not start the model "
+            f"with a `ToInterleaved` layer. Received: dtype={getattr(x, 'dtype', None)}"
         )
 
 
@@ -123,7 +132,7 @@ def complex_features(shape: Any, axis: int, user: str) -> int:
     """Return how many complex features lie along ``axis``, or say why none do."""
     size = shape[axis] if -len(shape) <= axis < len(shape) else None
     if size is None or size % 2:
-        raise ValueError(
+        raise checks.DataError(
             f"{user} takes n complex features as 2n real ones, interleaved (re, im, re, "
             f"im), so axis {axis} needs a known, even size, not {size}. Convert complex "
             f"data with `interleave(z)` or `ToInterleaved`. Received: shape={tuple(shape)}"
@@ -158,9 +167,15 @@ def polar(real: Tensor, imag: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     The parts are scaled to 1 first, so that their squares fit in any precision.
     """
     dtype = keras.backend.standardize_dtype(real.dtype)
+    if dtype == "float16":
+        modulus, cos, sin = polar(ops.cast(real, "float32"), ops.cast(imag, "float32"))
+        # The phase's gradient, 1 / |z|, would overflow float16 below its normal numbers.
+        is_steep = modulus < _SMALLEST[dtype]
+        cos, sin = (ops.where(is_steep, ops.stop_gradient(part), part) for part in (cos, sin))
+        return ops.cast(modulus, dtype), ops.cast(cos, dtype), ops.cast(sin, dtype)
     size = ops.stop_gradient(ops.maximum(ops.abs(real), ops.abs(imag)))
     # 1 where z is too small to divide by, which keeps the divisors below from 0.
-    vanishing = ops.cast(size < _SMALLEST.get(dtype, _SMALLEST_OTHERWISE), dtype)
+    vanishing = ops.cast(size < _SMALLEST.get(dtype, _SMALLEST["float32"]), dtype)
     real, imag = real / (size + vanishing), imag / (size + vanishing)
     norm = ops.sqrt(real * real + imag * imag + vanishing)
     return size * norm, real / norm, imag / norm

@@ -6,7 +6,9 @@ import keras
 import numpy as np
 
 from keras_cinit.backend import Tensor
-from keras_cinit.backend.data import get_keras_mask, set_keras_mask, with_shape_of
+from keras_cinit.backend.data import with_shape_of
+from keras_cinit.backend.private import get_keras_mask, set_keras_mask
+from keras_cinit.checks import DataError
 from keras_cinit.interleaved import ComplexDataError, complex_features, is_complex
 
 
@@ -31,3 +33,24 @@ def complex_error(user: str, y_true: Tensor, y_pred: Tensor, axis: int) -> Tenso
     y_true = with_shape_of(y_true, y_pred, problem)
     complex_features(y_pred.shape, axis, user)
     return y_pred - y_true
+
+
+def aligned(weight: Any, shape: Any, dtype: str) -> Tensor:
+    """Line a weight or a mask up with the first axes of ``shape``, as broadcasting would not."""
+    weight = keras.ops.cast(weight if hasattr(weight, "dtype") else np.asarray(weight), dtype)
+    missing = len(shape) - len(weight.shape)
+    if missing == -1 and weight.shape[-1] == 1:
+        weight, missing = keras.ops.squeeze(weight, -1), 0
+    sizes = zip(weight.shape, shape, strict=False)
+    if missing < 0 or any(a not in (1, b) for a, b in sizes if None not in (a, b)):
+        raise DataError(
+            "Sample weights and masks belong to examples or positions, so their shape must be "
+            f"the start of {tuple(shape)}. Received: shape={tuple(weight.shape)}"
+        )
+    return weight[(..., *[None] * missing)]
+
+
+def positions(user: str, y_pred: Tensor, axis: int) -> tuple[Any, ...]:
+    """Return the shape of the predictions without their interleaved axis."""
+    complex_features(y_pred.shape, axis, user)
+    return tuple(size for n, size in enumerate(y_pred.shape) if n != axis % len(y_pred.shape))

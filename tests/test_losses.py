@@ -49,7 +49,7 @@ def test_finite_for_a_perfect_fit_and_for_a_target_of_zero(loss):
     assert np.isfinite(gradient).all()
 
 
-@pytest.mark.parametrize("scale", [1e-12, 1e12])
+@pytest.mark.parametrize("scale", [1e-30, 1e-16, 1e12, 1e30])
 def test_normalized_errors_do_not_depend_on_the_scale(scale):
     target, predicted = scale * np.array([[[2.0, 0.0]], [[2.0, 0.2]]], "float32")
     assert float(NormalizedMeanSquaredError()(target, predicted)) == pytest.approx(0.01, rel=1e-4)

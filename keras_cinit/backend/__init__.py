@@ -15,6 +15,7 @@ from keras_cinit.backend.graphs import (
     runs_a_graph,
     symbolic_calls_to,
 )
+from keras_cinit.backend.names import KerasChangedError
 from keras_cinit.backend.private import (
     attributes,
     autocast,
@@ -31,6 +32,7 @@ from keras_cinit.backend.tensors import Tensor, adopt, allocate, arrays, eager
 from keras_cinit.backend.weights import assign, count_nonzero, snapshot
 
 __all__ = [
+    "KerasChangedError",
     "Tensor",
     "adopt",
     "allocate",

@@ -3,17 +3,15 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
-from keras.src.backend.common.masking import get_keras_mask as get_keras_mask
-from keras.src.backend.common.masking import set_keras_mask as set_keras_mask
-from keras.src.backend.common.name_scope import current_path
 
 from keras_cinit.backend.gradients import is_tracked
+from keras_cinit.backend.private import in_a_name_scope
 from keras_cinit.backend.tensors import Tensor
+from keras_cinit.checks import DataError
 
 
 def as_numpy(values: Any) -> np.ndarray:
@@ -41,7 +39,7 @@ def is_in_a_model(x: Any) -> bool:
 def _in_a_layer_or_a_loss() -> bool:
     # Layers and losses open a name scope. Regularizers and a model's own loss do not.
     callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return bool(current_path()) or "compute_loss" in callers
+    return in_a_name_scope() or "compute_loss" in callers
 
 
 def is_in_a_tensorflow_graph(x: Any) -> bool:
@@ -65,21 +63,12 @@ def view_in_graph(x: Tensor, axis: int, dtype: np.dtype) -> Tensor:
     return tf.experimental.numpy.moveaxis(result, -1, axis)
 
 
-def sources_of_the_same_shape(x: Any) -> Iterator[keras.Operation]:
-    """Go back through a Functional model from ``x``, for as long as the shape stays the same."""
-    shape = tuple(x.shape)
-    while hasattr(x, "_keras_history") and tuple(x.shape) == shape:
-        operation, node, _ = x._keras_history
-        yield operation
-        x = next(iter(operation._inbound_nodes[node].input_tensors), None)
-
-
 def with_shape_of(x: Tensor, y: Tensor, problem: str) -> Tensor:
     """Return ``x`` if it has the shape of ``y``. A graph checks unknown sizes as it runs."""
     first, second = tuple(x.shape), tuple(y.shape)
     sizes = list(zip(first, second, strict=False))
     if len(first) != len(second) or any(a != b for a, b in sizes if not (a is None or b is None)):
-        raise ValueError(f"{problem} Received: shapes {first} and {second}")
+        raise DataError(f"{problem} Received: shapes {first} and {second}")
     if is_in_a_tensorflow_graph(y) and any(a is None or b is None for a, b in sizes):
         tf = sys.modules["tensorflow"]
         with tf.control_dependencies(

@@ -4,13 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-from keras.src.models.functional import Functional, unpack_singleton
+
+from keras_cinit.backend.names import find, member
 
 
-def _graph_of(operation: Any) -> Functional | None:
+def is_a_stock_layer(layer: Any) -> bool:
+    """Whether its `call` is that of one of Keras's layers, and runs no function of the user's."""
+    module = getattr(getattr(type(layer), "call", None), "__module__", None) or ""
+    is_from_keras = module.startswith("keras.") and ".layers." in module
+    return is_from_keras and not isinstance(layer, keras.layers.Lambda)
+
+
+def _graph_of(operation: Any) -> Any:
     if type(operation).call is keras.Sequential.call:
-        operation = operation._functional
-    return operation if getattr(type(operation), "call", None) is Functional.call else None
+        operation = member(operation, "_functional")
+    functional = find("models.functional", "Functional")
+    return operation if getattr(type(operation), "call", None) is functional.call else None
 
 
 def runs_a_graph(operation: Any) -> bool:
@@ -24,8 +33,9 @@ def run_graph(model: Any, inputs: Any, call: Callable[..., Any]) -> Any:
     assert graph is not None
     is_plain = isinstance(inputs, keras.KerasTensor) and len(graph.inputs) == 1
     if not (is_plain and len(inputs.shape) == len(graph.inputs[0].shape)):
-        inputs = graph._standardize_inputs(inputs)
-    return unpack_singleton(graph._run_through_graph(inputs, call_fn=call))
+        inputs = member(graph, "_standardize_inputs")(inputs)
+    outputs = member(graph, "_run_through_graph")(inputs, call_fn=call)
+    return outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
 
 
 def output_specs(operation: keras.Operation, args: Any, kwargs: Any) -> Any:
@@ -43,11 +53,19 @@ def origin(tensor: keras.KerasTensor) -> tuple[Any, Any, Any, list[Any]] | None:
     """Return the operation that made a tensor, with that call's arguments and outputs."""
     operation, index, _ = getattr(tensor, "_keras_history", (None, 0, 0))
     if operation is None:
+        member(keras.Input((), name="probe"), "_keras_history")  # which every `Input` has
         return None
-    node = operation._inbound_nodes[index]
-    return operation, node.arguments.args, node.arguments.kwargs, node.outputs
+    node = member(operation, "_inbound_nodes")[index]
+    arguments = member(node, "arguments")
+    return (
+        operation,
+        member(arguments, "args"),
+        member(arguments, "kwargs"),
+        member(node, "outputs"),
+    )
 
 
 def symbolic_calls_to(function: Callable[..., Any]) -> dict[str, Any]:
     """The attributes that send a layer's symbolic calls to a function, and record them aside."""
+    member(keras.Operation, "symbolic_call")
     return {"symbolic_call": function, "_inbound_nodes": [], "_outbound_nodes": []}

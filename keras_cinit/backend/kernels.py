@@ -15,6 +15,11 @@ _IS_JAX = keras.config.backend() == "jax"
 _IS_TENSORFLOW = keras.config.backend() == "tensorflow"
 
 
+def is_compiling() -> bool:
+    """Whether ``torch.compile`` is tracing, which cannot follow bookkeeping by ``id``."""
+    return IS_TORCH and arrays().compiler.is_compiling()
+
+
 def convolve(x: Tensor, kernel: Tensor, strides: Shape, padding: str, dilation: Shape) -> Tensor:
     """Like ``keras.ops.conv`` with the channels last. The shapes imply the groups."""
     groups = x.shape[-1] // kernel.shape[-2]
@@ -63,8 +68,10 @@ def sum_of_products(products: list[tuple[Tensor, Tensor]], start: Tensor | None)
     (a, u), *others = products
     if IS_TORCH:
         total = a * u if start is None else start.addcmul(a, u)
+        # In place spares a new tensor, but `vmap`, which wraps tensors, has no rule for it.
+        in_place = not is_compiling() and arrays().func.debug_unwrap(total) is total
         for b, v in others:
-            total = total.addcmul_(b, v)  # in place, which spares two new tensors
+            total = total.addcmul_(b, v) if in_place else total.addcmul(b, v)
         return total
     total = sum((b * _computed_once(v) for b, v in others), a * _computed_once(u))
     return total if start is None else total + _computed_once(start)
@@ -83,13 +90,34 @@ def call_with_backward(
     forward: Callable[..., Tensor], backward: Callable[..., Any], *inputs: Tensor
 ) -> Tensor:
     """Return ``forward(*inputs)``, whose gradients are ``backward(*inputs, upstream)``."""
+    if IS_TORCH:
+        return _WithBackward.apply(forward, backward, *inputs)
 
     def both_passes(*inputs: Tensor) -> tuple[Tensor, Callable[..., Any]]:
-        if IS_TORCH:  # it passes the inputs again, and can free them as soon as it has
-            return forward(*inputs), lambda *saved, upstream: backward(*saved, upstream)
         return forward(*inputs), lambda upstream: backward(*inputs, upstream)
 
     return ops.custom_gradient(both_passes)(*inputs)
+
+
+if IS_TORCH:
+
+    class _WithBackward(arrays().autograd.Function):  # type: ignore[misc]
+        """Unlike Keras's ``custom_gradient``, this works under ``torch.func``."""
+
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(forward: Callable[..., Tensor], backward: Any, *inputs: Tensor) -> Tensor:
+            return forward(*inputs)
+
+        @staticmethod
+        def setup_context(context: Any, arguments: Any, output: Tensor) -> None:
+            _, context.backward_pass, *inputs = arguments
+            context.save_for_backward(*inputs)
+
+        @staticmethod
+        def backward(context: Any, upstream: Tensor) -> Any:
+            return None, None, *context.backward_pass(*context.saved_tensors, upstream)
 
 
 def gather_at_maxima(x: Tensor, score: Tensor, window: Shape, strides: Shape) -> Tensor:

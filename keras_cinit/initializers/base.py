@@ -7,9 +7,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 import keras
 import numpy as np
 
-from keras_cinit import backend, checks
+from keras_cinit import backend, checks, guard
 from keras_cinit.backend import Tensor
-from keras_cinit.backend.layouts import pass_meshless_layouts_to
 from keras_cinit.checks import Shape
 from keras_cinit.initializers.seeds import Seed, as_handle
 from keras_cinit.sampling.streams import Key, Stream
@@ -57,6 +56,8 @@ class ComplexInitializer(keras.Initializer):
     (100, 100)
     """
 
+    #: Whether a model that uses it refuses complex data which Keras would cast to real.
+    is_for_complex_data: ClassVar[bool] = True
     # The constructor's arguments before `seed`, which are also attributes and config keys.
     _arguments: ClassVar[tuple[str, ...]]
     # Attributes that, unless they are among those, are computed from them.
@@ -72,6 +73,8 @@ class ComplexInitializer(keras.Initializer):
             storage = checks.choice("storage", storage, (*STORAGES, *self._log_storages))
         self.storage = storage
         self.seed = as_handle(seed)
+        if self.is_for_complex_data:
+            guard.install()
 
     def _sampler(self, shape: Shape, dtype: str) -> Sampler:
         """Return what fills a kernel of this shape and dtype, or refuse them."""
@@ -195,9 +198,6 @@ class ComplexInitializer(keras.Initializer):
     def __repr__(self) -> str:
         given = (f"{k}={v!r}" for k, v in self.get_config().items() if v is not None)
         return f"{type(self).__name__}({', '.join(given)})"
-
-
-pass_meshless_layouts_to(ComplexInitializer)
 
 
 def _check_dtype(dtype: DType, allowed: Iterable[str]) -> str:

@@ -194,6 +194,7 @@ class LogUniformStep(ComplexInitializer):
     0.001 0.010 0.100
     """
 
+    is_for_complex_data = False
     _arguments = ("dt_min", "dt_max", "inverse_of")
 
     def __init__(

@@ -121,6 +121,7 @@ class ComplexRayleigh(ComplexVarianceScaling):
 class _RealFanIn(FanScaledInitializer):
     """Real weights with a variance of ``_variance`` · gain² / fan_in."""
 
+    is_for_complex_data = False
     _arguments = ("gain",)
     _variance: ClassVar[float]
     # Keras's name for the distribution, and ours for a pair of independent such parts.

@@ -2,12 +2,13 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import keras
 
+from keras_cinit import axes, guard
+from keras_cinit.axes import LAST as LAST
 from keras_cinit.backend import Tensor
-from keras_cinit.backend.data import sources_of_the_same_shape
 from keras_cinit.interleaved import ComplexDataError, checked_axis, complex_features, is_complex
 from keras_cinit.specs import LayerSpec, Role
 
@@ -18,14 +19,6 @@ RegularizerLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
 #: A name such as ``"max_norm"``, or a function from a weight to its allowed value.
 ConstraintLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
 DataFormat: TypeAlias = Literal["channels_last", "channels_first"]
-
-
-class _Assumed(int):
-    """An integer that the user did not write."""
-
-
-#: The default ``axis``. It equals -1, but a layer can tell that nobody chose it.
-LAST: int = _Assumed(-1)
 
 
 def resized(shape: Any, axis: int, size: int | None) -> tuple[int | None, ...]:
@@ -48,6 +41,7 @@ class ComplexLayer(keras.Layer):
     """A layer whose output is interleaved along ``axis``, or whose input is."""
 
     role: ClassVar[Role]
+    is_for_complex_data = True
     # The constructor's arguments, which are also attributes and config keys.
     _arguments: ClassVar[tuple[str, ...]] = ("axis",)
 
@@ -55,6 +49,13 @@ class ComplexLayer(keras.Layer):
         super().__init__(**kwargs)
         self.axis = checked_axis(axis)
         self._axis_is_assumed = axis is LAST
+        self._has_been_checked = False
+        guard.install()
+
+    @property
+    def chosen_axis(self) -> int | None:
+        """The interleaved axis, or None while nobody has given it and no input has confirmed it."""
+        return None if self._axis_is_assumed and not self._has_been_checked else self.axis
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
         # Before `build`, which could blame the shape, and before Keras casts.
@@ -65,20 +66,16 @@ class ComplexLayer(keras.Layer):
         """Refuse to assume the last axis where there are signs of channels first."""
         if not self._axis_is_assumed:
             return
-        rank = len(getattr(inputs, "shape", ()))
-        source = _source_with_another_axis(inputs) if rank > 2 else None
-        if source is not None:
-            reason = f"{source.name!r} before it does not have its features last"
-        elif rank > 2 and keras.config.image_data_format() == "channels_first":
-            reason = "Keras's image data format is 'channels_first'"
-        else:
-            self._axis_is_assumed = False  # settled, whatever Keras's setting becomes later
-            return
-        raise ValueError(
-            f"{type(self).__name__} cannot tell which axis is interleaved: its default is the "
-            f"last, but {reason}. Give it `axis=1` for channels first, or `axis=-1`. "
-            f"Received: shape={tuple(inputs.shape)}"
-        )
+        advice = axes.MOVE_THE_AXIS
+        if "axis" in self._arguments:
+            advice = axes.GIVE_AN_AXIS
+        elif "data_format" in self._arguments:
+            advice = "Give it `data_format='channels_first'`, or `'channels_last'`."
+        # A layer that has worked goes on working, whatever Keras's setting becomes later.
+        by_setting = "axis" in self._arguments and not self._has_been_checked
+        axes.check(type(self).__name__, inputs, advice, by_setting)
+        if not self._has_been_checked:
+            self._has_been_checked = True
 
     def assume_axis(self, axis: int) -> None:
         """Take the axis of the layer whose activation this is, unless the user gave one."""
@@ -101,15 +98,11 @@ class ComplexLayer(keras.Layer):
         own = {name: serialize(getattr(self, name)) for name in self._arguments}
         return super().get_config() | own
 
-
-def _source_with_another_axis(x: Tensor) -> Any:
-    """Return the nearest earlier layer that shows the features of ``x`` not to be last."""
-    for source in sources_of_the_same_shape(x):
-        if getattr(source, "data_format", None) == "channels_first":
-            return source
-        if isinstance(source, ComplexLayer) and not source._axis_is_assumed:
-            return None if source.axis in (-1, len(x.shape) - 1) else source
-    return None
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer = super().from_config(config)
+        layer._axis_is_assumed = False  # a saved model opens as it was saved
+        return layer
 
 
 class InterleavedLayer(ComplexLayer):

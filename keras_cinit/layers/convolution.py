@@ -69,9 +69,8 @@ class ComplexWindowed(ComplexLinear):
         *linear_arguments: Any,
         **kwargs: Any,
     ) -> None:
-        layout = windows.data_format_of(data_format)
-        super().__init__(windows.CHANNEL_AXES[layout], *linear_arguments, **kwargs)
-        self.data_format = layout
+        super().__init__(windows.channel_axis(data_format), *linear_arguments, **kwargs)
+        self.data_format = windows.data_format_of(data_format)
         self.filters = checks.positive_integer("filters", filters)
         self.kernel_size = windows.per_axis("kernel_size", kernel_size, self.rank)
         self.strides = windows.per_axis("strides", strides, self.rank)

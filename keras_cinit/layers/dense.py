@@ -10,7 +10,7 @@ import keras
 from keras_cinit import checks
 from keras_cinit.activations import ActivationLike
 from keras_cinit.backend import Tensor
-from keras_cinit.layers.base import ConstraintLike, InitializerLike, RegularizerLike, resized
+from keras_cinit.layers.base import LAST, ConstraintLike, InitializerLike, RegularizerLike, resized
 from keras_cinit.layers.linear import SHARED_ARGUMENTS, ComplexLinear
 from keras_cinit.layers.product import SMALL_KERNEL, by_block_kernel, by_split_inputs
 
@@ -54,7 +54,7 @@ class ComplexDense(ComplexLinear):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            -1,
+            LAST,
             activation,
             use_bias,
             kernel_initializer,

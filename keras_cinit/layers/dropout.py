@@ -11,6 +11,7 @@ from keras import ops
 from keras_cinit import checks
 from keras_cinit.backend import Tensor
 from keras_cinit.backend.kernels import for_both_parts
+from keras_cinit.backend.noise import Noise
 from keras_cinit.layers.base import LAST, InterleavedLayer, number_within, resized
 
 
@@ -57,6 +58,7 @@ class ComplexDropout(InterleavedLayer):
             )
         self.seed = seed
         self.seed_generator = keras.random.SeedGenerator(seed)
+        self._noise = Noise(self.seed_generator, is_seeded=seed is not None)
         self.supports_masking = True
 
     def build(self, input_shape: Any) -> None:
@@ -90,7 +92,7 @@ class ComplexDropout(InterleavedLayer):
         shared = self._shared_axes(inputs.shape)
         shape = [1 if is_shared else size for is_shared, size in zip(shared, sizes, strict=True)]
         # In float32, because half precision is too coarse to hit the rate.
-        noise = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
+        noise = self._noise.uniform(shape, inputs)
         factor = ops.cast(noise >= self.rate, "float32") * (1 / (1 - self.rate))
         if not shared[self.axis]:
             pairs = ops.moveaxis(for_both_parts(factor), -1, self.axis % len(shape) + 1)

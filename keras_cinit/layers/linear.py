@@ -1,7 +1,6 @@
 """The weights, bias and activation that dense and convolution layers share."""
 
 import contextlib
-import copy
 import math
 from typing import Any, ClassVar
 
@@ -14,7 +13,7 @@ from keras_cinit.backend import Tensor
 from keras_cinit.checks import Shape
 from keras_cinit.fans import compute_fans
 from keras_cinit.initializers.variance_scaling import ComplexRayleigh
-from keras_cinit.layers import initialization
+from keras_cinit.layers import initialization, penalties, spectral_normalization
 from keras_cinit.layers.base import (
     ComplexLayer,
     ConstraintLike,
@@ -23,8 +22,6 @@ from keras_cinit.layers.base import (
     RegularizerLike,
 )
 from keras_cinit.specs import KernelSpec, LayerSpec
-
-_NORM_CONSTRAINTS = (constraints.MaxNorm, constraints.MinMaxNorm, constraints.UnitNorm)
 
 # The end of the "Args" in the docstring of each linear layer.
 SHARED_ARGUMENTS = """\
@@ -39,6 +36,7 @@ SHARED_ARGUMENTS = """\
             independently, which gives twice its variance as the power.
         bias_initializer: Read like ``kernel_initializer``, with the kernel's fans.
         kernel_regularizer: Sees both parts, so ``L2`` penalizes the sum of \\|w\\|².
+            ``OrthogonalRegularizer`` penalizes the moduli of the complex inner products.
         bias_regularizer: Sees both parts of the bias.
         activity_regularizer: Sees the interleaved output.
         kernel_constraint: For a norm constraint, ``axis`` indexes the complex kernel and
@@ -51,6 +49,7 @@ class ComplexLinear(InterleavedLayer):
     """The base of the dense and convolution layers. A subclass gives the product."""
 
     role = "linear"
+    has_a_stacked_kernel = True
     _arguments: ClassVar[tuple[str, ...]] = (
         "use_bias",
         "kernel_initializer",
@@ -79,14 +78,15 @@ class ComplexLinear(InterleavedLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(axis, activity_regularizer=activity_regularizer, **kwargs)
+        spectral_normalization.install()
         # A saved layer's activation comes as a config, and stays as it was saved.
         self._activation_is_saved = isinstance(activation, dict)
         if isinstance(activation, ComplexLayer):
-            activation.assume_axis(axis)
-        self.activation = activations.get(activation, axis)
+            activation.assume_axis(self.axis)
+        self.activation = activations.get(activation, self.axis)
         self.use_bias = use_bias
         if kernel_initializer is None:
-            kernel_initializer = _default_initializer(self.activation, axis)
+            kernel_initializer = _default_initializer(self.activation, self.axis)
         self.kernel_initializer = initialization.get(kernel_initializer)
         self.bias_initializer = initialization.get(bias_initializer)
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
@@ -118,8 +118,8 @@ class ComplexLinear(InterleavedLayer):
             initializer=initialization.for_kernel(
                 self.kernel_initializer, shape, self.groups, fans if shape_misleads else None
             ),
-            regularizer=self.kernel_regularizer,
-            constraint=_over_both_parts(self.kernel_constraint),
+            regularizer=penalties.regularizer_for_kernel(self.kernel_regularizer),
+            constraint=penalties.constraint_for_kernel(self.kernel_constraint),
         )
         self.bias = None
         if self.use_bias:
@@ -174,13 +174,3 @@ def _default_initializer(activation: Activation, axis: int) -> ComplexRayleigh:
                 return ComplexRayleigh("he")
             return ComplexRayleigh("lecun", gain=power**-0.5)
     return ComplexRayleigh("glorot")
-
-
-def _over_both_parts(constraint: Any) -> Any:
-    """Make a norm over the kernel's axes run over the variable's, and over both parts."""
-    if not isinstance(constraint, _NORM_CONSTRAINTS) or constraint.axis is None:
-        return constraint
-    constraint = copy.copy(constraint)
-    axes = keras.tree.flatten(constraint.axis)
-    constraint.axis = (0, *(axis + 1 if axis >= 0 else axis for axis in axes))
-    return constraint

@@ -341,7 +341,7 @@ class ComplexLayerNormalization(_Normalization):
             y = centred * ops.rsqrt(power + self.epsilon)
             shape = [x.shape[a] if a in axes else 1 for a in range(rank)]
             if self.gamma is not None:
-                y = complex_ops.multiply(y, ops.reshape(self._widened(self.gamma), shape))
+                y = complex_ops.multiply(y, ops.reshape(self._widened(self.gamma), shape), -1)
             return y if self.beta is None else y + ops.reshape(self._widened(self.beta), shape)
 
         x = self._widened(self._as_float(inputs))

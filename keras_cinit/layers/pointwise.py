@@ -15,6 +15,7 @@ from keras_cinit import ops as complex_ops
 from keras_cinit.activations import OfBothParts, PartsFunction
 from keras_cinit.backend import Tensor
 from keras_cinit.backend.data import as_numpy
+from keras_cinit.backend.exporting import real_only_format
 from keras_cinit.interleaved import is_complex, join_parts, polar, split_parts
 from keras_cinit.layers.base import (
     LAST,
@@ -147,9 +148,14 @@ class ModReLU(InterleavedLayer):
         )
 
     def call(self, inputs: Tensor) -> Tensor:
-        modulus, cos, sin = polar(*split_parts(self._as_float(inputs), self.axis))
-        modulus = ops.relu(modulus + self._along_axis(self.bias, len(inputs.shape)))
-        return join_parts(modulus * cos, modulus * sin, self.axis)
+        real, imag = split_parts(self._as_float(inputs), self.axis)
+        modulus, cos, sin = polar(real, imag)
+        bias = self._along_axis(self.bias, len(inputs.shape))
+        # As z + bias · z / |z|, it has the identity's gradient at 0, and so can learn from there.
+        is_cut, zero = modulus + bias < 0, ops.zeros((), real.dtype)
+        parts = real + bias * cos, imag + bias * sin
+        real, imag = (ops.where(is_cut, zero, part) for part in parts)
+        return join_parts(real, imag, self.axis)
 
     def output_power(self) -> float:
         """Return E|f(z)|² for a circular Gaussian z of unit power, over all features."""
@@ -238,6 +244,11 @@ class ToInterleaved(ComplexLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         self._refuse_real(inputs)
+        if name := real_only_format():
+            raise ValueError(
+                f"The format {name!r} has no complex inputs, so ToInterleaved cannot be exported "
+                "to it. Export the layers after it, and give them `interleave(z)`."
+            )
         inputs = ops.cast(inputs, self.compute_dtype)
         return join_parts(ops.real(inputs), ops.imag(inputs), self.axis)
 

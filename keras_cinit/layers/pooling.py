@@ -53,9 +53,8 @@ class ComplexMaxPooling(InterleavedLayer):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        layout = windows.data_format_of(data_format)
-        super().__init__(windows.CHANNEL_AXES[layout], name=name, **kwargs)
-        self.data_format = layout
+        super().__init__(windows.channel_axis(data_format), name=name, **kwargs)
+        self.data_format = windows.data_format_of(data_format)
         self.pool_size = windows.per_axis("pool_size", pool_size, self.rank)
         strides = self.pool_size if strides is None else strides
         self.strides = windows.per_axis("strides", strides, self.rank)

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from keras_cinit import checks
+from keras_cinit.axes import LAST
 from keras_cinit.backend import Tensor
 from keras_cinit.checks import Shape
 
@@ -18,6 +19,12 @@ CHANNEL_AXES = {"channels_last": -1, "channels_first": 1}
 
 def data_format_of(value: str | None) -> str:
     return checks.choice("data_format", value or keras.config.image_data_format(), CHANNEL_AXES)
+
+
+def channel_axis(data_format: str | None) -> int:
+    """Return the axis of the channels, marked as assumed if it is the last by default."""
+    axis = CHANNEL_AXES[data_format_of(data_format)]
+    return LAST if data_format is None and axis == -1 else axis
 
 
 def per_axis(name: str, value: Any, rank: int, least: int = 1) -> Shape:

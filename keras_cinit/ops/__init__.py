@@ -6,8 +6,25 @@ Use ``+`` and ``-`` for sums and differences, and ``*`` for a real factor that i
 all features. For one that is not, use ``multiply(x, complex(factor, 0))``.
 """
 
-from keras_cinit.ops.arithmetic import abs, angle, complex, conj, imag, multiply, real
-from keras_cinit.ops.fourier import fftn, ifftn
+from keras_cinit.ops.arithmetic import abs, angle, complex, conj, imag, multiply, polar, real
+from keras_cinit.ops.fourier import fftn, fftshift, ifftn, ifftshift, irfftn, rfftn
 from keras_cinit.ops.operation import ComplexOperation as ComplexOperation
+from keras_cinit.ops.products import einsum
 
-__all__ = ["abs", "angle", "complex", "conj", "fftn", "ifftn", "imag", "multiply", "real"]
+__all__ = [
+    "abs",
+    "angle",
+    "complex",
+    "conj",
+    "einsum",
+    "fftn",
+    "fftshift",
+    "ifftn",
+    "ifftshift",
+    "imag",
+    "irfftn",
+    "multiply",
+    "polar",
+    "real",
+    "rfftn",
+]

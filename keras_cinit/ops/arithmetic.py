@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from keras import ops
 
+from keras_cinit import interleaved
+from keras_cinit.axes import LAST
 from keras_cinit.backend import Tensor
-from keras_cinit.interleaved import checked_axis, join_parts, polar, split_parts
+from keras_cinit.interleaved import checked_axis, join_parts, split_parts
 from keras_cinit.ops.operation import apply, as_array, defines
 
 
-def real(x: Tensor, axis: int = -1) -> Tensor:
+def real(x: Tensor, axis: int = LAST) -> Tensor:
     """Return the real parts.
 
     Args:
@@ -22,7 +24,7 @@ def real(x: Tensor, axis: int = -1) -> Tensor:
     return apply("real", [x], axis=axis)
 
 
-def imag(x: Tensor, axis: int = -1) -> Tensor:
+def imag(x: Tensor, axis: int = LAST) -> Tensor:
     """Return the imaginary parts.
 
     Args:
@@ -35,7 +37,7 @@ def imag(x: Tensor, axis: int = -1) -> Tensor:
     return apply("imag", [x], axis=axis)
 
 
-def complex(real: Tensor, imag: Tensor, axis: int = -1) -> Tensor:
+def complex(real: Tensor, imag: Tensor, axis: int = LAST) -> Tensor:
     """Return ``real + i · imag`` as an interleaved tensor.
 
     Args:
@@ -49,7 +51,21 @@ def complex(real: Tensor, imag: Tensor, axis: int = -1) -> Tensor:
     return apply("complex", [real, imag], axis=axis)
 
 
-def conj(x: Tensor, axis: int = -1) -> Tensor:
+def polar(modulus: Tensor, phase: Tensor, axis: int = LAST) -> Tensor:
+    """Return ``modulus · exp(i · phase)`` as an interleaved tensor. It undoes `abs` and `angle`.
+
+    Args:
+        modulus: Real factors.
+        phase: Angles in radians. The two broadcast, so either may be a number such as 1.
+        axis: The axis to interleave, which the result has at twice the size.
+
+    >>> keras.ops.convert_to_numpy(polar([2.0], [np.pi / 6])).round(1).astype(str).tolist()
+    ['1.7', '1.0']
+    """
+    return apply("polar", [modulus, phase], axis=axis)
+
+
+def conj(x: Tensor, axis: int = LAST) -> Tensor:
     """Return the complex conjugate, in a tensor of the same shape.
 
     Args:
@@ -62,7 +78,7 @@ def conj(x: Tensor, axis: int = -1) -> Tensor:
     return apply("conj", [x], axis=axis)
 
 
-def multiply(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
+def multiply(x: Tensor, y: Tensor, axis: int = LAST) -> Tensor:
     """Return the elementwise complex product: (a + ib)(c + id) = ac - bd + i(ad + bc).
 
     Args:
@@ -83,7 +99,7 @@ def multiply(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
     return apply("multiply", [x, y], axis=axis)
 
 
-def abs(x: Tensor, axis: int = -1) -> Tensor:
+def abs(x: Tensor, axis: int = LAST) -> Tensor:
     """Return the modulus, √(re² + im²). It does not overflow, and its gradient at 0 is 0.
 
     Args:
@@ -96,7 +112,7 @@ def abs(x: Tensor, axis: int = -1) -> Tensor:
     return apply("abs", [x], axis=axis)
 
 
-def angle(x: Tensor, axis: int = -1) -> Tensor:
+def angle(x: Tensor, axis: int = LAST) -> Tensor:
     """Return the phase, from -π to π. At 0 it is 0, and its gradient is finite.
 
     Args:
@@ -121,7 +137,7 @@ def _imag(x: Tensor, axis: int) -> Tensor:
 
 @defines("abs", role="activation")
 def _abs(x: Tensor, axis: int) -> Tensor:
-    return polar(*split_parts(x, axis))[0]
+    return interleaved.polar(*split_parts(x, axis))[0]
 
 
 @defines("complex", takes_real=True)
@@ -131,6 +147,11 @@ def _complex(real: Tensor, imag: Tensor, axis: int) -> Tensor:
     if not -len(real.shape) <= axis < len(real.shape):
         raise ValueError(f"The parts have no axis {axis}. Received: shape={tuple(real.shape)}")
     return join_parts(real, imag, axis)
+
+
+@defines("polar", role="opaque", takes_real=True)
+def _polar(modulus: Tensor, phase: Tensor, axis: int) -> Tensor:
+    return _complex(modulus * ops.cos(phase), modulus * ops.sin(phase), axis)
 
 
 @defines("conj")
@@ -147,7 +168,7 @@ def _multiply(x: Tensor, y: Tensor, axis: int) -> Tensor:
 
 @defines("angle", role="opaque")
 def _angle(x: Tensor, axis: int) -> Tensor:
-    _, cos, sin = polar(*split_parts(x, axis))
+    _, cos, sin = interleaved.polar(*split_parts(x, axis))
     # Only where z vanishes are both small. There arctan2 has no gradient, so move to (1, 0).
     vanishing = ops.cast(cos * cos + sin * sin < 0.5, cos.dtype)
     return ops.arctan2(sin, cos + vanishing)

@@ -8,8 +8,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_cinit import axes, guard
 from keras_cinit.backend import Tensor
+from keras_cinit.backend.private import get_keras_mask, set_keras_mask
 from keras_cinit.interleaved import ComplexDataError, checked_axis, complex_features, is_complex
+from keras_cinit.ops import masks
 from keras_cinit.specs import LayerSpec, Role
 
 Function = Callable[..., Tensor]
@@ -20,14 +23,21 @@ class _Definition:
     compute: Function
     role: Role
     takes_real: bool
-    keeps_mask: bool
+    route: masks.Route | None
+    has_an_axis: bool
+    only_moves: bool
 
 
 _DEFINITIONS: dict[str, _Definition] = {}
 
 
 def defines(
-    name: str, role: Role = "passthrough", takes_real: bool = False, keeps_mask: bool = True
+    name: str,
+    role: Role = "passthrough",
+    takes_real: bool = False,
+    keeps_mask: bool | masks.Route = True,
+    has_an_axis: bool = True,
+    only_moves: bool = False,
 ) -> Callable[[Function], Function]:
     """Register the computation behind ``apply(name, ...)``. Saved models hold the name.
 
@@ -35,11 +45,15 @@ def defines(
         name: The public function's name.
         role: What the model tools take it for. A "passthrough" only moves or sums values.
         takes_real: Whether its operands are real, and not interleaved.
-        keeps_mask: Whether each position of the result stands for that of the operands.
+        keeps_mask: Whether each position of the result stands for that of the operands, or else
+            a function that tells where their positions go.
+        has_an_axis: Whether the public function takes ``axis``.
+        only_moves: Whether it only reorders the positions of one operand, and so of its mask.
     """
 
     def register(compute: Function) -> Function:
-        _DEFINITIONS[name] = _Definition(compute, role, takes_real, keeps_mask)
+        route = keeps_mask if callable(keeps_mask) else masks.in_place if keeps_mask else None
+        _DEFINITIONS[name] = _Definition(compute, role, takes_real, route, has_an_axis, only_moves)
         return compute
 
     return register
@@ -49,13 +63,17 @@ def defines(
 class ComplexOperation(keras.Operation):
     """One of the package's operations, as a node of a Functional model that can be saved."""
 
+    is_for_complex_data = True
+
     def __init__(self, function: str, options: dict[str, Any], name: str | None = None) -> None:
         function = function.removeprefix("ops.")
         super().__init__(name=name or f"complex_{function}_{keras.backend.get_uid(function)}")
         self.function, self.options = function, options
+        self.chosen_axis = options["axis"]
+        guard.install()
 
     def call(self, *tensors: Tensor) -> Tensor:
-        return _DEFINITIONS[self.function].compute(*_as_floats(tensors), **self.options)
+        return _compute(self.function, tensors, self.options)
 
     def layer_spec(self) -> LayerSpec:
         """Describe this node to ``audit``, ``reinitialize`` and ``calibrate``."""
@@ -68,17 +86,46 @@ class ComplexOperation(keras.Operation):
 
 def apply(function: str, tensors: Sequence[Any], **options: Any) -> Tensor:
     """Check the operands, then compute at once or add a node to the model's graph."""
-    user = f"`ops.{function}`"
+    guard.install()
+    user, definition = f"`ops.{function}`", _DEFINITIONS[function]
+    is_assumed = options["axis"] is axes.LAST
     axis = options["axis"] = checked_axis(options["axis"])
     tensors = list(map(as_array, tensors))
     for x in tensors:
         if is_complex(x):
             raise ComplexDataError.about(user, "numbers", x)
-        if not _DEFINITIONS[function].takes_real:
+        if is_assumed:
+            advice = axes.GIVE_AN_AXIS if definition.has_an_axis else axes.MOVE_THE_AXIS
+            axes.check(user, x, advice, by_setting=definition.has_an_axis)
+        if not definition.takes_real:
             complex_features(x.shape, axis, user)
-    if any(isinstance(x, keras.KerasTensor) for x in tensors):
-        return ComplexOperation(function, options)(*tensors)
-    return _DEFINITIONS[function].compute(*_as_floats(tensors), **options)
+    if not any(isinstance(x, keras.KerasTensor) for x in tensors):
+        return _compute(function, tensors, options)
+    return _with_mask(ComplexOperation(function, options)(*tensors), function, tensors, options)
+
+
+def _compute(function: str, tensors: Sequence[Any], options: dict[str, Any]) -> Tensor:
+    y = _DEFINITIONS[function].compute(*_as_floats(tensors), **options)
+    if len(y.shape) > 2 and options["axis"] not in (-1, len(y.shape) - 1):
+        axes.remember(y, f"ops.{function}")
+    return _with_mask(y, function, tensors, options)
+
+
+def _with_mask(y: Tensor, function: str, tensors: Sequence[Any], options: dict[str, Any]) -> Tensor:
+    """Give the result the positions that are masked in any operand."""
+    route, result = _DEFINITIONS[function].route, None
+    for index, x in enumerate(tensors):
+        if route is not None and (mask := get_keras_mask(x)) is not None:
+            ranks = [len(as_array(each).shape) for each in (*tensors, y)]
+            mask = masks.moved(mask, route(index, ranks, **options), y, options["axis"])
+            result = masks.both(result, mask)
+    if result is not None and _DEFINITIONS[function].only_moves:
+        result = masks.reordered(
+            result, y, lambda x: apply(function, [x], **options), options["axis"]
+        )
+    if result is not None:
+        set_keras_mask(y, result)
+    return y
 
 
 def as_array(x: Any) -> Tensor:

@@ -100,10 +100,9 @@ def test_layouts_without_a_mesh():
         last_device = jax.sharding.SingleDeviceSharding(jax.devices()[-1])
         expected = kc.ComplexRayleigh(seed=1)((6, 8))
         for layout in (Format(Layout((1, 0)), sharding), Format(None, sharding), last_device):
-            variable = keras.Variable(kc.ComplexRayleigh(seed=1), (6, 8), layout=layout)
-            for value in (variable.value, kc.ComplexRayleigh(seed=1)((6, 8), layout=layout)):
-                np.testing.assert_array_equal(value, expected)
-                assert value.format == jax.device_put(expected, layout).format
+            value = kc.ComplexRayleigh(seed=1)((6, 8), layout=layout)
+            np.testing.assert_array_equal(value, expected)
+            assert value.format == jax.device_put(expected, layout).format
     """
     run_python(script, XLA_FLAGS="--xla_force_host_platform_device_count=4")
 

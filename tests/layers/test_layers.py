@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from helpers import BACKEND, array, complex_normal, kernel_of, power, sequential
 from numpy.testing import assert_allclose
-from references import REFERENCE_ACTIVATIONS, correlate, weight_gradients
+from references import REFERENCE_ACTIVATIONS, correlate, value_and_gradient, weight_gradients
 
 import keras_cinit as kc
 from keras_cinit import layers
@@ -180,3 +180,26 @@ def test_100_delta_unitary_convolutions_keep_the_power(rng):
 def test_refusals(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_modrelu_learns_behind_a_kernel_of_zeros():
+    x = np.zeros((1, 4), "float32")
+    assert (value_and_gradient(layers.ModReLU(), x)[1] == 1).all()
+    assert not value_and_gradient(layers.ModReLU(keras.initializers.Constant(-1)), x)[1].any()
+
+
+@pytest.mark.parametrize("mode", ["rows", "columns"])
+def test_the_orthogonal_regularizer_is_the_complex_one(rng, mode):
+    penalty = keras.regularizers.OrthogonalRegularizer(0.5, mode)
+    w = complex_normal(rng, 4, 3)
+
+    def loss(w):
+        layer = layers.ComplexDense(3, kernel_initializer=w, kernel_regularizer=penalty)
+        layer.build((None, 8))
+        return array(layer.losses[0])
+
+    vectors = w if mode == "rows" else w.T
+    vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    overlaps = abs(vectors @ vectors.conj().T)[np.triu_indices(len(vectors), 1)]
+    assert loss(w) == pytest.approx(0.5 * overlaps.mean(), rel=1e-5)
+    assert loss(1j * w.real) == pytest.approx(array(penalty(w.real)), rel=1e-5)

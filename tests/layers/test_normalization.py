@@ -3,10 +3,10 @@
 import keras
 import numpy as np
 import pytest
-from helpers import BACKEND, array, complex_normal, only_on, power, run_python, sequential
+from helpers import BACKEND, Chain, array, complex_normal, only_on, power, run_python, sequential
 from keras.initializers import Constant
 from numpy.testing import assert_allclose, assert_array_equal
-from references import assert_like_reference, packed, unpacked, weight_gradients
+from references import assert_like_reference, packed, unpacked, value_and_gradient, weight_gradients
 
 from keras_cinit.layers import (
     ComplexBatchNormalization,
@@ -253,3 +253,50 @@ def test_a_shared_mask(noise_shape, shared):
 def test_refusals(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+@only_on("torch")
+def test_dropout_keeps_its_mask_when_the_backward_pass_recomputes_it(seed):
+    with keras.RematScope("full"):
+        model = Chain([ComplexDropout(0.5, seed=seed)])
+    x, masks = np.ones((8, 8), "float32"), []
+    model(x)
+    for _ in range(2):
+        y, gradient = value_and_gradient(lambda x: model(x, training=True), x)
+        assert (y == gradient).all()
+        masks.append(y)
+    assert (masks[0] != masks[1]).any()
+
+
+@only_on("torch")
+@pytest.mark.filterwarnings("ignore")
+def test_training_compiles_to_one_graph():
+    import torch
+
+    steps = [ComplexDropout(0.5), ComplexDropout(0.5, (None, 1)), ComplexDropout(0.5)]
+    model, graphs = sequential((8,), *steps, ComplexBatchNormalization()), []
+
+    def count(graph, _):
+        graphs.append(graph)
+        return graph.forward
+
+    torch.compile(model, backend=count)(torch.ones(4, 8, requires_grad=True), training=True)
+    assert len(graphs) == 1
+
+
+@only_on("torch")
+def test_batch_normalization_under_torch_func(rng):
+    import torch
+
+    layer, x = ComplexBatchNormalization(), torch.tensor(rng.normal(size=(2, 5, 4)).astype("f"))
+    layer.build((None, 4))
+
+    def cubes(x):
+        state = layer.trainable_variables, layer.non_trainable_variables
+        return layer.stateless_call(*state, x, training=True)[0] ** 3
+
+    expected = np.array([value_and_gradient(cubes, each)[1] for each in x])
+    gradient = torch.func.grad(lambda x: cubes(x).sum())
+    np.testing.assert_allclose(array(gradient(x[0])), expected[0], atol=1e-4)
+    np.testing.assert_allclose(array(torch.func.vmap(gradient)(x)), expected, atol=1e-4)
