@@ -1,6 +1,5 @@
 """Correct weight initializers for complex-valued networks in Keras 3."""
 
-from keras_cinit import guard as guard  # importing it installs its checks
 from keras_cinit import initializers, layers, losses, metrics, ops
 from keras_cinit.fans import compute_fans
 from keras_cinit.gains import activation_gain
@@ -18,6 +17,7 @@ from keras_cinit.models.audit.report import Report
 from keras_cinit.models.calibrate import calibrate
 from keras_cinit.models.changes import Changes
 from keras_cinit.models.reinitialize import reinitialize
+from keras_cinit.models.repair import repair
 from keras_cinit.specs import KernelSpec, LayerSpec
 
 __all__ = [
@@ -45,4 +45,5 @@ __all__ = [
     "metrics",
     "ops",
     "reinitialize",
+    "repair",
 ]

@@ -26,6 +26,10 @@ _EXACT_POWERS: dict[Any, float] = {
 }
 # The powers of Keras's own activations, so that a deep model integrates each only once.
 _integrated: dict[Any, float] = {}
+# The step of a numerical derivative.
+_STEP = 1e-3
+# By how much the gradient's power may grow in one layer, and through all like it.
+_GROWTH_IN_ONE, _GROWTH_IN_ALL = 2.0, 30.0
 _SETTINGS = ("negative_slope", "max_value", "threshold", "alpha")
 
 
@@ -80,13 +84,74 @@ def output_power(activation: Activation, axis: int) -> float:
     return _integrated[key]
 
 
+class Response:
+    """What an activation does to a Gaussian signal and to its gradient.
+
+    ``apply`` evaluates the activation on an array of rows of real, or else complex, numbers.
+    """
+
+    def __init__(self, apply: Callable[[np.ndarray], np.ndarray], is_complex: bool) -> None:
+        z, self._probabilities = circular_gaussian(32) if is_complex else gaussian(32)
+        # The exponent of the Gaussian's density, from which that of any other power follows.
+        self._exponent = abs(z) ** 2 / (1 if is_complex else 2)
+        # In the complex plane, each point looks in another direction.
+        step = _STEP * (np.exp(2.4j * np.arange(z.size)) if is_complex else 1)
+        with np.errstate(all="ignore"):
+            values, above, below, opposite = apply(np.stack([z, z + step, z - step, -z]))
+            # The smaller difference, because a jump lies on one side and passes no gradient.
+            self._slopes = np.minimum(abs(above - values), abs(below - values)) ** 2 / _STEP**2
+            self._powers = abs(values) ** 2
+            self.power, self.slope = self._mean(self._powers), self._mean(self._slopes)
+            factor = self._mean((values - opposite) * z.conj()).real
+            error = self._mean(abs(values - opposite - factor * z) ** 2)
+            rises = np.diff(values.real)
+            turns = np.count_nonzero(np.diff(np.sign(rises[abs(rises) > 1e-4])))
+        #: The c for which f(z) - f(-z) = c·z, if there is one.
+        self.mirror_slope = factor if error < 1e-6 * factor**2 else None
+        near_zero = abs(z) < 0.1
+        self.is_alive_at_zero = bool(self._slopes[near_zero].min() > 0)
+        #: Whether it maps 0 to 0 and lets strong input through, as a ReLU does.
+        self.is_like_relu = (
+            bool(abs(values[near_zero]).min() < 0.1 and 0.5 < abs(values).max() / abs(z).max() < 2)
+            and self.power < 1.1
+        )
+        #: Whether it goes up and down again and again, as a sine does.
+        self.oscillates = not is_complex and turns > 5
+
+    def gain_and_level(self, layers: int) -> tuple[float, float]:
+        """Return the squared gain, and the power that the activation's input then settles at.
+
+        The gain that keeps the signal's power must not let the gradient's explode, neither
+        in one layer nor through this many.
+        """
+        if self.slope > _GROWTH_IN_ONE * self.power:
+            return 1 / self.slope, self.power / self.slope
+        # A saturating function is nearly linear for weaker input, and there keeps both.
+        for level in (4.0**-n for n in range(4)):
+            gain = level / self._mean(self._powers, level)
+            if gain * self._mean(self._slopes, level) < _GROWTH_IN_ALL ** (1 / max(layers, 1)):
+                return gain, level
+        return 1 / self.power, 1.0
+
+    def _mean(self, values: np.ndarray, power: float = 1.0) -> Any:
+        """The mean over a Gaussian input of this power."""
+        weights = self._probabilities
+        if power != 1:
+            weights = weights * np.exp(self._exponent * (1 - 1 / power))
+        return _mean(values, weights)
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> Any:
+    return (weights * values).sum().item() / weights.sum().item()
+
+
 def _integrate(activation: Activation, axis: int, grid: Callable[[int], Grid]) -> float:
     z, fine, coarse = _two_grids(grid)
     shape = activations.trial_shape(activation, axis, size=1)
     z = np.pad(z, (0, -z.size % math.prod(shape))).reshape(-1, *shape)
     powers = np.abs(activations.evaluate(activation, z, axis)).reshape(-1).astype(float) ** 2
     on_fine, on_coarse = powers[: fine.size], powers[fine.size :][: coarse.size]
-    return _checked(activation, float(np.sum(fine * on_fine)), float(np.sum(coarse * on_coarse)))
+    return _checked(activation, _mean(on_fine, fine), _mean(on_coarse, coarse))
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Reading and writing a variable without gathering it, where it is spread over several hosts."""
+"""Reading and writing a variable, also where it is spread over several hosts."""
 
 from typing import Any
 
@@ -23,7 +23,14 @@ def assign(variable: keras.Variable, value: Any) -> None:
     variable.assign(value)
 
 
-def count_nonzero(variable: keras.Variable) -> int:
-    if _IS_JAX and not variable.value.is_fully_addressable:
-        return int(keras.ops.count_nonzero(variable.value))
-    return int(np.count_nonzero(keras.ops.convert_to_numpy(variable.value) != 0))
+def gather(tensor: Any) -> np.ndarray:
+    """Return all the values of a tensor or a variable, even if other hosts hold some of them."""
+    tensor = tensor.value if isinstance(tensor, keras.Variable) else tensor
+    if _IS_JAX and not tensor.is_fully_addressable:
+        from jax.experimental import multihost_utils
+
+        return multihost_utils.process_allgather(tensor, tiled=True)
+    return keras.ops.convert_to_numpy(tensor)
+
+
+count_nonzero = None

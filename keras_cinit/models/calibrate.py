@@ -4,29 +4,30 @@ from typing import Any
 
 import keras
 
-from keras_cinit.models.changes import Changes, all_or_nothing
-from keras_cinit.models.planning.rules import Plan
-from keras_cinit.models.running import data, rescaling
-from keras_cinit.models.running.inputs import with_batch
+from keras_cinit.models.changes import Changes, Edit
+from keras_cinit.models.checking import Check
+from keras_cinit.models.planning.rules import standing_obstacle
+from keras_cinit.models.running import rescaling
+from keras_cinit.models.running.probe import Probe
 from keras_cinit.models.structure.inventory import Inventory
-from keras_cinit.models.structure.kernels import Kernel
-from keras_cinit.models.structure.tracing import trace
 
 EXAMPLES = 512
 
 
-def calibrate(model: keras.Layer, x: Any) -> Changes:
+def calibrate(model: keras.Layer, x: Any, *, layers: Any = None) -> Changes:
     """Rescale each kernel so that, on your data, its layer's output has the power that it needs.
 
-    That power is 1 before the activation, and less where :func:`reinitialize` gives less, as
-    at the end of a residual branch. Both parts of a complex kernel get one real factor, so
-    phases are kept. The model runs once, as it does in training, with dropout on. Kernels
-    whose place in the model cannot be explained are left alone. On an error, no weight changes.
+    For a hidden layer, that power is 1 before the activation. An output layer, or the end of a
+    residual branch, gives no more than it gave before. Tables and other kernels with a shape
+    of their own are rescaled only if they are at fault. Both parts of a complex kernel get one
+    real factor, so phases are kept. Trained layers are rescaled too: to mend only what is
+    broken, use :func:`repair`. On an error, no weight changes.
 
     Args:
         model: A built model or layer.
         x: Inputs: an array, a list or dict of arrays, or a dataset of batches. Up to 512
-            examples are used.
+            examples are used, in training mode.
+        layers: The layers that may change, or their names. A container stands for all in it.
 
     Returns:
         Each kernel's factor, and why the others have none.
@@ -38,25 +39,21 @@ def calibrate(model: keras.Layer, x: Any) -> Changes:
     >>> calibrate(keras.Sequential([keras.Input((8,)), dense]), np.ones((4, 8))).changed
     {'sum': 'multiplied by 0.125'}
     """
-    inventory = Inventory(model)
-
-    def measure(batch: Any) -> dict[Kernel, rescaling.Outcome]:
-        plan = Plan(inventory, trace(inventory, batch))
-        reasons = {
-            k: rescaling.obstacle(k, node) for node in plan.graph.nodes for k in node.kernels
-        }
-        reasons = {k: plan.obstacle(k) or reasons.get(k) for k in inventory.kernels}
-        targets = {k: plan.rules[k].target for k, reason in reasons.items() if not reason}
-        outcomes = rescaling.find_factors(inventory, plan.graph, batch, targets)
-        return outcomes | {k: r or "did not run" for k, r in reasons.items() if k not in outcomes}
-
-    outcomes = with_batch(inventory, data.sample(inventory, x, EXAMPLES), measure)
-    with all_or_nothing() as assign:
-        rescaling.apply_factors(outcomes, assign)
-    changes = Changes({}, dict(inventory.skipped))
-    for kernel, outcome in outcomes.items():
-        if isinstance(outcome, str):
-            changes.skipped[kernel.name] = outcome
-        else:
-            changes.changed[kernel.name] = f"multiplied by {outcome:.4g}"
-    return changes
+    if x is None:
+        raise TypeError("`calibrate` needs data. Without any, use `reinitialize(model)`.")
+    with Edit(inventory := Inventory(model), layers) as edit:
+        check = Check.before_a_change(Probe(inventory, x, EXAMPLES))
+        for kernel in edit.kernels:
+            reason = standing_obstacle(kernel) or check.plan.unknown(kernel) or check.keeps(kernel)
+            if reason := reason or rescaling.obstacle(kernel, check.plan.nodes[kernel]):
+                edit.skip(kernel, reason)
+        kernels = [kernel for kernel in edit.kernels if kernel.name not in edit.changes.skipped]
+        check.rescale(edit, kernels, exactly=True)
+        for kernel in kernels:
+            if edit.changes.skipped.get(kernel.name) == rescaling.NOT_FINITE:
+                raise ValueError(
+                    f"The output of {kernel.name!r} is NaN or infinite, so it cannot be "
+                    "scaled. `audit(model, x)` shows why, and `repair(model, x)` redraws kernels."
+                )
+        check.undo_if_no_better(edit)
+    return edit.changes

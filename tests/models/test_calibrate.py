@@ -48,17 +48,18 @@ def test_stock_layers_in_a_branching_model(rng):
         keras.Input((6, 8), name="extra"),
     )
     shared = layers.Dense(8)
-    seen = [layers.Embedding(20, 8)(tokens), shared(extra)]
+    seen = [layers.Embedding(20, 8, name="table")(tokens), shared(extra)]
     seen.append(layers.MultiHeadAttention(2, 4)(seen[0], shared(seen[1])))
     seen.append(layers.SeparableConv1D(4, 3, name="separable")(seen[-1]))
     seen.append(layers.TimeDistributed(layers.Dense(4))(seen[-1]))
     frozen = layers.Dense(4, trainable=False, name="frozen")
     seen.append(layers.Dense(2)(frozen(layers.LSTM(4, name="lstm")(seen[-1]))))
-    model = keras.Model({"tokens": tokens, "extra": extra}, seen)
+    inputs = {"tokens": tokens, "extra": extra}
+    model, taps = keras.Model(inputs, seen[-1]), keras.Model(inputs, seen[1:-1])
     x = {"tokens": rng.integers(0, 20, (30, 6)), "extra": 5 * rng.normal(size=(30, 6, 8))}
     skipped = kc.calibrate(model, x).skipped
-    assert {name.partition("/")[0] for name in skipped} == {"separable", "lstm", "frozen"}
-    assert [power(array(y)) for y in model(x)] == pytest.approx([1] * 6, rel=1e-4)
+    assert {name.partition("/")[0] for name in skipped} == {"table", "separable", "lstm", "frozen"}
+    assert [power(array(y)) for y in taps(x)] == pytest.approx([1] * 4, rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_stock_layers_in_a_branching_model(rng):
     [({"kernel_initializer": "zeros"}, "all zeros"), ({"bias_initializer": "ones"}, "bias alone")],
 )
 def test_kernels_that_no_factor_helps(rng, arguments, reason):
-    model = sequential((4,), layers.Dense(4, name="dense", **arguments))
+    model = sequential((4,), layers.Dense(4, "elu", name="dense", **arguments))
     before = model.get_weights()
     assert reason in kc.calibrate(model, rng.normal(size=(8, 4))).skipped["dense"]
     assert_same_weights(model, before)
@@ -76,7 +77,7 @@ def test_mixed_precision(rng):
     keras.config.set_dtype_policy("mixed_float16")
     model, x = sequential((8,), ComplexDense(4, "crelu"), layers.Dense(4)), rng.normal(size=(50, 8))
     kc.calibrate(model, x)
-    assert power(array(model(x))) == pytest.approx(1, rel=0.01)
+    assert kc.audit(model, x).layers[0].output_power == pytest.approx(1, rel=0.01)
     assert not kc.audit(model, x).findings
 
 
@@ -200,6 +201,18 @@ def test_an_interruption_changes_nothing(rng):
     with pytest.raises(KeyboardInterrupt):
         kc.calibrate(model, rng.normal(size=(8, 4)))
     assert_same_weights(model, before)
+
+
+def test_the_sample_is_sized_by_the_activations(rng):
+    class Counting(keras.Layer):
+        def call(self, x):
+            batches.append(x.shape[0])
+            return x
+
+    batches, grow = [], layers.UpSampling1D(2**20)
+    model = sequential((1, 8), Counting(), layers.Dense(8, "relu"), grow)
+    kc.calibrate(model, rng.normal(size=(500, 1, 8)))
+    assert 2 <= batches[-1] <= 4
 
 
 def test_only_long_runs_show_progress(rng, capsys, monkeypatch):

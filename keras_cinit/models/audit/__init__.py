@@ -1,26 +1,19 @@
 """Seeing a bad initialization in a whole model."""
 
-import functools
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 
 from keras_cinit.fans import CRITERIA, scaled_power
-from keras_cinit.models.audit.probe import Signal, probe
+from keras_cinit.models.audit.finding import Finding
 from keras_cinit.models.audit.report import Report, Row
-from keras_cinit.models.audit.signal_findings import signal_findings
-from keras_cinit.models.audit.weight_findings import weight_findings
-from keras_cinit.models.planning import flaws, plan_without_data
-from keras_cinit.models.planning.rules import Plan
-from keras_cinit.models.running import data
-from keras_cinit.models.running.inputs import with_batch
-from keras_cinit.models.structure.graph import Node
+from keras_cinit.models.diagnosis import Diagnosis, audited
+from keras_cinit.models.diagnosis.advice import adviser
+from keras_cinit.models.running.probe import Probe, Signal
 from keras_cinit.models.structure.inventory import Inventory
 from keras_cinit.models.structure.kernels import Kernel
-from keras_cinit.models.structure.tracing import trace
-
-# Findings are orders of magnitude, so a small batch is enough.
-EXAMPLES = 64
 
 
 def audit(model: keras.Layer, x: Any = None) -> Report:
@@ -43,42 +36,42 @@ def audit(model: keras.Layer, x: Any = None) -> Report:
     Raises:
         ValueError: If the model is not built, or ``x`` does not fit it, holds NaN or is all zeros.
 
-    >>> dense = keras.layers.Dense(4, kernel_initializer="ones")
+    >>> dense = keras.layers.Dense(4, "relu", kernel_initializer="ones")
     >>> (finding,) = audit(keras.Sequential([keras.Input((8,)), dense]), np.ones((16, 8))).findings
     >>> finding.kind, finding.fix
-    ('symmetric', 'reinitialize(model)')
+    ('symmetric', 'repair(model, x)')
     """
     inventory = Inventory(model)
-    summaries = {kernel: flaws.summarize(kernel) for kernel in inventory.kernels}
-    signals: dict[Node, Signal] = {}
-    if x is None:
-        get_plan = functools.cache(functools.partial(plan_without_data, inventory))
-    else:
-
-        def measure(batch: Any) -> tuple[Plan, dict[Node, Signal]]:
-            graph = trace(inventory, batch)
-            measured = probe(inventory, graph, batch)
-            return Plan(inventory, graph), measured
-
-        plan, signals = with_batch(inventory, data.sample(inventory, x, EXAMPLES), measure)
-        get_plan = functools.cache(lambda: plan)
-    findings = list(weight_findings(inventory, summaries, get_plan))
-    if signals:
-        findings += signal_findings(get_plan(), signals)
-
+    diagnosis = audited(Probe(inventory, x))
     # In the order of their first calls, and then those that never ran.
     first_calls: dict[Kernel, Signal | None] = {}
     skipped = dict(inventory.skipped)
-    for node, signal in reversed(signals.items()):
+    for node, signal in reversed(diagnosis.signals.items()):
         if node.has_unknown_weights:
             name = inventory.names[node.operation]
             skipped[name] = f"{inventory.skipped[name]}; its output's power is {signal.power:.3g}"
-    for node, signal in signals.items():
-        for kernel in node.kernels:
-            first_calls.setdefault(kernel, signal if kernel.is_last or kernel.is_table else None)
+    for node, signal in diagnosis.signals.items():
+        for kernel in node.kernels:  # A layer has one output, which goes with its last kernel.
+            first_calls.setdefault(kernel, signal if kernel is node.kernels[-1] else None)
     first_calls |= {kernel: None for kernel in inventory.kernels if kernel not in first_calls}
-    rows = [_row(kernel, summaries[kernel].power, signal) for kernel, signal in first_calls.items()]
-    return Report(rows, findings, skipped, with_data=x is not None)
+    rows = [_row(k, diagnosis.summaries[k].power, signal) for k, signal in first_calls.items()]
+    findings = _findings(diagnosis, "repair(model)" if x is None else "repair(model, x)")
+    return Report(rows, list(findings), skipped, with_data=x is not None)
+
+
+def _findings(diagnosis: Diagnosis, call: str) -> Iterator[Finding]:
+    """Join the faults that have one description and one fix."""
+    by_hand = adviser(diagnosis.inventory)
+    fixes = [(fault, by_hand(fault) or call) for fault in diagnosis.faults]
+    # A new draw of either one clears two copies.
+    cleared = {fault.text for fault, fix in fixes if fault.kind == "duplicate" and fix == call}
+    groups: dict[Any, dict[str, float]] = defaultdict(dict)
+    for fault, fix in fixes:
+        key = fault.kind, fault.text, call if fault.text in cleared else fix
+        groups[key][fault.name] = fault.figure
+    for (kind, text, fix), figures in groups.items():
+        worst = (min if kind == "vanishing" else max)(figures.values())
+        yield Finding(kind, tuple(figures), worst, text.format(worst), fix)
 
 
 def _row(kernel: Kernel, power: float, signal: Signal | None) -> Row:

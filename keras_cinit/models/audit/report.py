@@ -16,6 +16,9 @@ from keras_cinit.models.structure.inventory import NORMALIZATION
 
 _HEADINGS = ("layer", "kernel", "fans", "power", "He", "Glorot", "output", "gradient")
 
+_LEGEND = "power: the mean of |w|^2, beside what He and Glorot would give."
+_LEGEND_WITH_DATA = "output, gradient: their powers at the layer, before its activation."
+
 # The report is all ASCII, so that it prints into a file in any encoding, as on Windows.
 _RULE_UNDER_HEADINGS = rich.box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
@@ -45,6 +48,7 @@ class Report:
     layer  kernel    fans  power    He  Glorot
     ------------------------------------------
     sum    8x1     8 -> 1      1  0.25   0.222
+    power: the mean of |w|^2, beside what He and Glorot would give.
     <BLANKLINE>
     No findings.
     To check signals and gradients too, pass data: audit(model, x).
@@ -101,6 +105,9 @@ class Report:
             table.append([row.name, shape, f"{row.fan_in:g} -> {row.fan_out:g}", *powers])
         return [cells if self.with_data else cells[:-2] for cells in table]
 
+    def _legend(self) -> list[str]:
+        return [_LEGEND, _LEGEND_WITH_DATA][: 1 + self.with_data]
+
     def _verdict(self) -> list[str]:
         lines = [str(finding) for finding in self.findings] or ["No findings."]
         unchecked = {name: why for name, why in self.skipped.items() if why != NORMALIZATION}
@@ -126,10 +133,9 @@ class Report:
             table.add_row(*map(rich.text.Text, cells))
         text = io.StringIO()
         # Wide enough that no name or figure is ever cut.
-        rich.console.Console(file=text, width=1000, force_jupyter=False, color_system=None).print(
-            table
-        )
-        return "\n".join([text.getvalue(), *self._verdict()])
+        plain = rich.console.Console(file=text, width=1000, force_jupyter=False, color_system=None)
+        plain.print(table)
+        return "\n".join([text.getvalue() + "\n".join(self._legend()), "", *self._verdict()])
 
     def _repr_html_(self) -> str:
         def tags(tag: str, texts: list[str]) -> str:
@@ -138,7 +144,7 @@ class Report:
         headings, *rows = self._cells()
         body = "".join(f"<tr>{tags('td', cells)}</tr>" for cells in rows)
         table = f"<table><thead><tr>{tags('th', headings)}</tr></thead>{body}</table>"
-        return tags("p", self._verdict()) + table
+        return tags("p", self._verdict()) + table + tags("p", self._legend())
 
 
 def _json_ready(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Telling a residual branch from the path that skips it."""
 
-from keras_cinit.models.structure.graph import Graph, Node, Value
+from keras_cinit.models.structure.graph import Graph, Node, Value, upstream
 
 # A shortcut with a kernel of its own skips at most this many.
 _LONGEST_PROJECTED_BLOCK = 4
@@ -44,12 +44,5 @@ def _start_of(skip: Value) -> Value:
 
 def _leads_to(start: Value, end: Value, order: dict[Node, int]) -> bool:
     earliest = order[start.source] if start.source else -1
-    pending, seen = [end], set()
-    while pending:
-        value = pending.pop()
-        if value is start:
-            return True
-        if (node := value.source) and order[node] > earliest and node not in seen:
-            seen.add(node)
-            pending += node.inputs
-    return False
+    nodes = upstream([end], lambda node: order[node] > earliest)
+    return any(start in node.inputs for node in nodes)

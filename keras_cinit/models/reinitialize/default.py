@@ -1,149 +1,88 @@
-"""The default repair: each kernel gets the power of its rule, and keeps any structure it has."""
+"""Redrawing by the four rules."""
 
 import functools
-import math
-from collections.abc import Collection
-from typing import Any
 
-import keras
-import numpy as np
 from keras import initializers
 
-from keras_cinit.backend import Tensor
-from keras_cinit.initializers.unitary import ComplexDeltaUnitary
-from keras_cinit.models.planning import flaws, plan_without_data
-from keras_cinit.models.planning.biases import bias_fault
-from keras_cinit.models.planning.rules import Plan, Rule, standing_obstacle
+from keras_cinit.models.checking import Check
+from keras_cinit.models.planning.rules import UNITARY, standing_obstacle
 from keras_cinit.models.reinitialize import given
 from keras_cinit.models.reinitialize.drawing import (
     Draw,
     Redrawing,
-    isometries,
     normal,
     orthogonal_recurrence,
+    with_gain,
 )
-from keras_cinit.models.running import hooks, power, rescaling
-from keras_cinit.models.running.made_up import with_made_up
-from keras_cinit.models.structure.graph import Node
+from keras_cinit.models.running.probe import Probe
 from keras_cinit.models.structure.kernels import Kernel
-from keras_cinit.sampling.streams import Key
-
-_NOISE_EXAMPLES = 256
 
 
 def redraw(redrawing: Redrawing) -> None:
-    plan = plan_without_data(redrawing.inventory)
-    broken = broken_and_unexplained(plan)
-    for kernel in redrawing.inventory.kernels:
-        redraw_kernel(redrawing, plan, kernel, broken)
-    measure_on_noise(redrawing, plan, redrawing.inventory.kernels)
+    check = Check.before_a_change(Probe(redrawing.inventory))
+    for kernel in redrawing.kernels:
+        redraw_kernel(redrawing, check, kernel)
+    check.rescale(redrawing, redrawing.redrawn())
+    check.undo_if_no_better(redrawing)
 
 
-def broken_and_unexplained(plan: Plan) -> dict[Kernel, float]:
-    """Kernels with no rule, whose values are so wrong that a new draw is surely better."""
-    without_a_rule = (
-        k for k in plan.inventory.kernels if k in plan.unexplained or k not in plan.rules
-    )
-    return flaws.broken({kernel: flaws.summarize(kernel) for kernel in without_a_rule})
-
-
-def redraw_kernel(
-    redrawing: Redrawing,
-    plan: Plan,
-    kernel: Kernel,
-    broken: dict[Kernel, float],
-    remark: str = "",
-    needs_margin: bool = True,
-) -> None:
-    reason = plan.obstacle(kernel)
-    if reason and kernel in broken and not standing_obstacle(kernel):
-        note = f"it was broken, so gain {math.sqrt(broken[kernel]):.4g}, although {reason}"
-        redrawing.redraw(kernel, normal(kernel, broken[kernel]), note)
-    elif reason:
+def redraw_kernel(redrawing: Redrawing, check: Check, kernel: Kernel, remark: str = "") -> None:
+    plan, faults = check.plan, check.blamed.get(kernel, [])
+    if reason := standing_obstacle(kernel):
         redrawing.skip(kernel, reason)
         return
-    else:
+    if not (plan.unknown(kernel) or plan.shape_of(kernel)):
         rule = plan.rules[kernel]
-        if needs_margin and rule.margin != 1:
-            note = f"{rule.note}, {rule.margin:.3g} of the power for the logits of a deep network"
-            rule = rule._replace(power=rule.power * rule.margin, note=note)
-        draw, note = _draw_by_rule(plan, kernel, rule)
-        redrawing.redraw(kernel, draw, remark + note)
-    if fault := bias_fault(plan, kernel):
-        redrawing.set_bias(kernel, 0, f"bias set to zero, since it {fault}")
+        _redraw(redrawing, check, kernel, rule.gain, rule.note, remark)
+    elif any(fault.cause != "bias" for fault in faults):
+        mend_kernel(redrawing, check, kernel, remark)
+    elif plan.shape_of(kernel) == "unitary" and not plan.unknown(kernel):
+        gain = float(f"{plan.summaries[kernel].gain:.5g}")  # without the rounding of its last draw
+        _redraw(redrawing, check, kernel, gain, "at its own power", remark)
+    else:
+        redrawing.skip(kernel, plan.unknown(kernel) or str(check.keeps(kernel)))
+    mend_bias(redrawing, check, kernel)
 
 
-def _draw_by_rule(plan: Plan, kernel: Kernel, rule: Rule) -> tuple[Draw, str]:
-    own, geometry = kernel.initializer, kernel.geometry
-    if kernel.spec.use == "recurrence":
-        if isinstance(own, given.NORM_KEEPING) and type(own) is not initializers.Orthogonal:
-            return functools.partial(given.draw, kernel, own), f"its own {type(own).__name__}"
-        if _is_identity(plan, kernel):
-            return functools.partial(given.draw, kernel, initializers.Identity()), "identity"
-        return orthogonal_recurrence(kernel), "orthogonal"
-    if isinstance(own, initializers.Identity) or _is_identity(plan, kernel):
-        # A rectified signal passes an identity and the next rectifier whole, so it needs no gain.
-        identity = initializers.Identity(math.sqrt(min(rule.power, 1)))
-        note = f"identity, gain {identity.gain:.4g}"
-        return functools.partial(given.draw, kernel, identity), note
-    if isinstance(own, given.NORM_KEEPING):
-        centred = isinstance(own, ComplexDeltaUnitary)
-
-        def draw(key: Key) -> np.ndarray:
-            return geometry.assemble(isometries(key, kernel, geometry.block, rule.power, centred))
-
-        name = "delta-unitary" if centred else "unitary" if kernel.is_complex else "orthogonal"
-        return draw, f"{name}, {rule.note}"
-    name = "ComplexRayleigh" if kernel.is_complex else "ScaledNormalFanIn"
-    return normal(kernel, rule.power), f"{name}, {rule.note}"
-
-
-def _is_identity(plan: Plan, kernel: Kernel) -> bool:
-    """Whether it was made a multiple of the identity by assignment."""
-    shape = kernel.geometry.shape
-    if len(shape) != 2 or not 1 < min(shape) == plan.nonzeros[kernel]:
-        return False
-    diagonal = kernel.read()[0].diagonal()
-    return bool(diagonal[0] != 0 and (diagonal == diagonal[0]).all())
-
-
-def measure_on_noise(redrawing: Redrawing, plan: Plan, kernels: Collection[Kernel]) -> None:
-    """Rescale the kernels whose input's power cannot be worked out, by running the model once."""
-    redrawn = (k for k in kernels if k.name in redrawing.changes.changed and k in plan.rules)
-    rules = {kernel: plan.rules[kernel] for kernel in redrawn}
-    targets = {k: rule.expected * rule.margin for k, rule in rules.items() if rule.is_measured}
-    if not targets:
+def mend_kernel(redrawing: Redrawing, check: Check, kernel: Kernel, remark: str = "") -> None:
+    """Redraw a kernel that a finding blames, with its own power unless that is the fault."""
+    faults = [fault for fault in check.blamed[kernel] if fault.cause != "bias"]
+    if not faults:
         return
-    inventory = redrawing.inventory
-    entries = {node.kernels[-1] for node in plan.entries}
-    rng = np.random.default_rng(0)
+    if all(fault.gain for fault in faults):
+        gain, note = faults[-1].gain or 0, "at the power that was meant"
+    elif reason := check.plan.unknown(kernel):
+        fan_in, fan_out = kernel.geometry.fans
+        gain, note = 2 * fan_in / (fan_in + fan_out), f"Glorot's power: it was broken, and {reason}"
+    else:
+        gain, note, *_ = check.plan.rules[kernel]
+    _redraw(redrawing, check, kernel, gain, note, remark)
 
-    def as_if_of_unit_power(node: Node, x: Any) -> Any:
-        """The first kernels are drawn for input of unit power, whatever preprocessing does."""
-        kernel = node.kernels[-1]
-        if kernel not in entries or kernel not in plan.rules or node.role != "linear":
-            return x
 
-        def rescaled(x: Tensor) -> Tensor:
-            values = power.as_array(x)
-            if not values.std(axis=0).any():  # from made-up indices, which are all alike
-                values = rng.standard_normal(values.shape)
-            measured = power.mean_product(node, values, values)
-            factor = math.sqrt(plan.rules[kernel].expected / measured)
-            return keras.ops.cast((factor * values).astype(kernel.dtype), x.dtype)
+def mend_bias(redrawing: Redrawing, check: Check, kernel: Kernel) -> None:
+    for fault in check.blamed.get(kernel, ()):
+        if fault.cause == "bias" and fault.kind == "wrong_fans":
+            redrawing.mend_initializers(kernel)
+        elif fault.cause == "bias" and kernel.spec.bias is not None:
+            redrawing.set_bias(kernel, 0, f"bias set to zero, since it was {fault.kind}")
+            return
 
-        return hooks.on_first(rescaled, x)
 
-    def run(batch: Any) -> dict[Kernel, rescaling.Outcome]:
-        return rescaling.find_factors(inventory, plan.graph, batch, targets, as_if_of_unit_power)
-
-    # A mask of noise, applied in each layer, would leave a few examples with all the power.
-    masks = [position for position, value in enumerate(plan.graph.inputs) if value in plan.masks]
-    outcomes = with_made_up(inventory, _NOISE_EXAMPLES, run, masks)
-    rescaling.apply_factors(outcomes, redrawing.assign)
-    for kernel, factor in outcomes.items():
-        redrawing.changes.changed[kernel.name] += (
-            f"; not measured, since {factor}"
-            if isinstance(factor, str)
-            else f"; times {factor:.3g}, measured on noise"
-        )
+def _redraw(
+    redrawing: Redrawing, check: Check, kernel: Kernel, gain: float, note: str, remark: str
+) -> None:
+    """Draw with this gain, and in the structure that the kernel has."""
+    own, is_recurrent = kernel.initializer, kernel.spec.use == "recurrence"
+    draw: Draw = functools.partial(given.draw, kernel, own)
+    if check.plan.summaries[kernel].is_identity:
+        # A rectified signal passes an identity and the next rectifier whole, so it needs no gain.
+        identity = initializers.Identity(min(gain, 1) ** 0.5)
+        name, draw = "identity", functools.partial(given.draw, kernel, identity)
+    elif is_recurrent and (type(own) is initializers.Orthogonal or not isinstance(own, UNITARY)):
+        name, draw = "orthogonal", orthogonal_recurrence(kernel)
+    elif isinstance(own, UNITARY):
+        name, draw = type(own).__name__, with_gain(kernel, draw, gain)
+    else:
+        name = "ComplexRayleigh" if kernel.is_complex else "ScaledNormalFanIn"
+        draw = normal(kernel, gain)
+    redrawing.redraw(kernel, draw, f"{remark}{name}, {note}")

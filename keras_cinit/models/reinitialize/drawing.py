@@ -1,18 +1,18 @@
-"""What all ways of redrawing share: the draws themselves, and the record of what changed."""
+"""What all ways of redrawing share: the draws themselves, and putting them in place."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 
 from keras_cinit import backend
 from keras_cinit.checks import Shape
-from keras_cinit.models.changes import Assign, Changes, progress
-from keras_cinit.models.planning.misuse import Misuse, misuses
+from keras_cinit.models.changes import Edit
+from keras_cinit.models.diagnosis.misuse import misuses
 from keras_cinit.models.structure.inventory import Inventory
 from keras_cinit.models.structure.kernels import Kernel
+from keras_cinit.models.structure.power import as_array, power_of
 from keras_cinit.sampling.chunks import fill
 from keras_cinit.sampling.laws import LAWS
 from keras_cinit.sampling.streams import Key
@@ -22,43 +22,33 @@ from keras_cinit.sampling.unitary import haar_matrices
 Draw = Callable[[Key], np.ndarray]
 
 
-class Redrawing:
-    """One call of `reinitialize`."""
+class Redrawing(Edit):
+    """An edit that draws random numbers. Each kernel has its own, whichever others are drawn."""
 
-    def __init__(self, inventory: Inventory, key: Key, assign: Assign) -> None:
-        self.inventory, self.key, self.assign = inventory, key, assign
-        self.changes = Changes({}, dict(inventory.skipped))
+    def __init__(self, inventory: Inventory, key: Key, layers: Any = None) -> None:
+        super().__init__(inventory, layers)
+        self.key = key
         self._numbers = {kernel: number for number, kernel in enumerate(inventory.kernels, 1)}
-        self._update = progress(len(inventory.kernels))
-        self._misuses: list[tuple[Kernel, Misuse]] = []
-
-    def skip(self, kernel: Kernel, reason: str) -> None:
-        self.changes.skipped[kernel.name] = reason
-        self._update(self._numbers[kernel])
 
     def redraw(self, kernel: Kernel, draw: Draw, note: str) -> None:
         for variable, value in kernel.pack(draw((*self.key, self._numbers[kernel]))):
-            self.assign(variable, value)
-        fan_in, fan_out = kernel.geometry.fans
-        self.changes.changed[kernel.name] = f"{note}, fans {fan_in:g} -> {fan_out:g}"
-        for misuse in misuses(kernel):
-            self._misuses.append((kernel, misuse))
-            if misuse.bias_factor != 1:
-                bias = keras.ops.convert_to_numpy(kernel.spec.bias) * misuse.bias_factor
-                self.set_bias(kernel, bias, "bias rescaled for these fans")
-        self._update(self._numbers[kernel])
+            self.assign(variable, value, kernel)
+        self.note(kernel, "{}, fans {:g} -> {:g}".format(note, *kernel.geometry.fans))
+        self.mend_initializers(kernel)
 
     def set_bias(self, kernel: Kernel, values: np.ndarray | float, note: str) -> None:
         assert kernel.spec.bias is not None
-        self.assign(kernel.spec.bias, np.full(kernel.spec.bias.shape, values, kernel.dtype))
-        self.changes.changed[kernel.name] += f"; {note}"
+        self.assign(kernel.spec.bias, np.full(kernel.spec.bias.shape, values, kernel.dtype), kernel)
+        self.note(kernel, note)
 
-    def mend_initializers(self) -> None:
+    def mend_initializers(self, kernel: Kernel) -> None:
         """Correct any misled initializer in its layer, or clones would have the fault again."""
-        for kernel, misuse in self._misuses:
+        for fault, attribute, arguments in list(misuses(kernel)):
+            if fault.cause == "bias":
+                bias = as_array(kernel.spec.bias) * fault.figure**-0.5
+                self.set_bias(kernel, bias, "bias rescaled for these fans")
             for layer in kernel.layers:
-                mended = getattr(layer, misuse.attribute).replace(**misuse.arguments)
-                setattr(layer, misuse.attribute, mended)
+                self.set(layer, attribute, getattr(layer, attribute).replace(**arguments), kernel)
 
 
 def independent(law: str, key: Key, shape: Shape, dtype: str, deviation: float) -> np.ndarray:
@@ -69,12 +59,22 @@ def independent(law: str, key: Key, shape: Shape, dtype: str, deviation: float) 
     return array
 
 
-def normal(kernel: Kernel, power: float) -> Draw:
-    """Independent weights with E|w|² = power / fan_in."""
+def normal(kernel: Kernel, gain: float) -> Draw:
+    """Independent weights with E|w|² = gain / fan_in."""
     parts = 1 + kernel.is_complex
-    deviation = math.sqrt(power / parts / (kernel.geometry.fans[0] or 1))
+    deviation = math.sqrt(gain / parts / (kernel.geometry.fans[0] or 1))
     shape = (parts, *kernel.geometry.shape)
     return lambda key: independent("rayleigh", key, shape, kernel.dtype, deviation)
+
+
+def with_gain(kernel: Kernel, draw: Draw, gain: float) -> Draw:
+    """The same draw, scaled to E|w|² = gain / fan_in."""
+
+    def scaled(key: Key) -> np.ndarray:
+        parts = draw(key)
+        return parts * math.sqrt(gain / (kernel.geometry.fans[0] * len(parts) * power_of(parts)))
+
+    return scaled
 
 
 def haar(key: Key, kernel: Kernel, count: int, rows: int, columns: int) -> np.ndarray:
@@ -83,25 +83,6 @@ def haar(key: Key, kernel: Kernel, count: int, rows: int, columns: int) -> np.nd
         return haar_matrices(key, (count, rows, columns), np.dtype(kernel.dtype))[None]
     matrices = haar_matrices(key, (count, rows, columns), np.promote_types(kernel.dtype, "F"))
     return np.stack([matrices.real, matrices.imag])
-
-
-def isometries(key: Key, kernel: Kernel, block: Shape, power: float, centred: bool) -> np.ndarray:
-    """Return (parts, blocks, *block) of Haar matrices that multiply a signal's power by ``power``.
-
-    A ``centred`` one lies in the window's centre tap, and any other fills the whole window.
-    """
-    *window, inputs, outputs = block
-    rows = inputs if centred else math.prod(window) * inputs
-    matrices = haar(key, kernel, kernel.geometry.blocks, rows, outputs)
-    # A transposed convolution's output meets only a share of the window.
-    share = kernel.geometry.fans[0] / math.prod(kernel.geometry.block[:-1])
-    matrices *= math.sqrt(power * max(rows, outputs) / (rows * share))
-    if not centred:
-        return matrices.reshape(*matrices.shape[:2], *block)
-    blocks = np.zeros((*matrices.shape[:2], *block), matrices.dtype)
-    centre: Any = tuple((size - 1) // 2 for size in window)
-    blocks[:, :, *centre] = matrices
-    return blocks
 
 
 def orthogonal_recurrence(kernel: Kernel) -> Draw:

@@ -18,22 +18,22 @@ from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.initializers.seeds import reseeded
 from keras_cinit.initializers.unitary import ComplexDeltaUnitary, ComplexUnitary
 from keras_cinit.layers import initialization
-from keras_cinit.models.planning.rules import standing_obstacle
+from keras_cinit.models.planning.rules import UNITARY, standing_obstacle
 from keras_cinit.models.reinitialize.drawing import Redrawing, orthogonal_recurrence
 from keras_cinit.models.structure.kernels import Kernel
 from keras_cinit.sampling.streams import Key, integer_seed
 
-UNITARY = (ComplexUnitary, ComplexDeltaUnitary)
+_COMPLEX_UNITARY = (ComplexUnitary, ComplexDeltaUnitary)
 # Only these keep a state's norm from step to step, so only they replace a recurrent kernel.
-NORM_KEEPING = (initializers.Identity, initializers.Orthogonal, *UNITARY)
+_NORM_KEEPING = (initializers.Identity, *UNITARY)
 
 
 def redrawer(initializer: Any) -> Callable[[Redrawing], None]:
     def redraw(redrawing: Redrawing) -> None:
-        for kernel in redrawing.inventory.kernels:
+        for kernel in redrawing.kernels:
             if reason := standing_obstacle(kernel) or _misfit(kernel, initializer):
                 redrawing.skip(kernel, reason)
-            elif kernel.spec.use == "recurrence" and not isinstance(initializer, NORM_KEEPING):
+            elif kernel.spec.use == "recurrence" and not isinstance(initializer, _NORM_KEEPING):
                 redrawing.redraw(kernel, orthogonal_recurrence(kernel), "orthogonal")
             else:
                 from_it = functools.partial(draw, kernel, initializer)
@@ -43,7 +43,7 @@ def redrawer(initializer: Any) -> Callable[[Redrawing], None]:
 
 
 def _misfit(kernel: Kernel, initializer: Any) -> str | None:
-    if isinstance(initializer, UNITARY) and not kernel.is_complex:
+    if isinstance(initializer, _COMPLEX_UNITARY) and not kernel.is_complex:
         return "a real kernel cannot be complex unitary"
     if isinstance(initializer, ComplexDeltaUnitary) and len(kernel.geometry.block) < 3:
         return "not a convolution, so it cannot be delta-unitary"

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_cinit import backend
-from keras_cinit.models.planning import plan_without_data
+from keras_cinit.fans import centre_of
+from keras_cinit.models.checking import Check
 from keras_cinit.models.planning.responses import curve_of
-from keras_cinit.models.planning.rules import Plan
+from keras_cinit.models.planning.rules import Plan, standing_obstacle
 from keras_cinit.models.reinitialize import default
-from keras_cinit.models.reinitialize.drawing import Draw, Redrawing, isometries
-from keras_cinit.models.running import hooks
+from keras_cinit.models.reinitialize.drawing import Draw, Redrawing, haar, with_gain
+from keras_cinit.models.running.probe import Probe
 from keras_cinit.models.structure.behaviour import apply, identity_of
 from keras_cinit.models.structure.graph import Node, Value
+from keras_cinit.models.structure.inventory import is_ours_without_a_fan
 from keras_cinit.models.structure.kernels import Kernel
+from keras_cinit.models.structure.scopes import harmless
 from keras_cinit.sampling.streams import Key
 
 
@@ -34,9 +36,9 @@ class _Pairs(NamedTuple):
 
 
 def redraw(redrawing: Redrawing) -> None:
-    plan = plan_without_data(redrawing.inventory)
-    nodes = {kernel: node for node in reversed(plan.graph.nodes) for kernel in node.kernels}
-    reasons = {k: _obstacle(plan, k, nodes.get(k)) for k in redrawing.inventory.kernels}
+    check = Check.before_a_change(Probe(redrawing.inventory))
+    plan = check.plan
+    reasons = {kernel: _obstacle(plan, kernel) for kernel in redrawing.kernels}
     if all(reasons.values()):
         examples = "; ".join(f"{k.name}: {reason}" for k, reason in list(reasons.items())[:3])
         raise ValueError(
@@ -44,39 +46,39 @@ def redraw(redrawing: Redrawing) -> None:
             "an even number of units, and then an activation for which f(z) - f(-z) = c*z, such "
             f"as ReLU, CReLU, GELU or SiLU. {examples or 'It has no kernels'}."
         )
-    with hooks.harmless(plan.inventory):
+    with harmless(plan.inventory.names):
         inputs = _paired_inputs(plan, {k for k, reason in reasons.items() if not reason})
-    broken = default.broken_and_unexplained(plan)
     for kernel, reason in reasons.items():
         if reason:
-            remark = f"not mirrored, as {reason}: "
-            default.redraw_kernel(redrawing, plan, kernel, broken, remark, kernel not in inputs)
+            default.redraw_kernel(redrawing, check, kernel, f"not mirrored, as {reason}: ")
             continue
-        rule, pairs = plan.rules[kernel], inputs.get(kernel)
+        route, pairs = plan.routes[plan.nodes[kernel]], inputs.get(kernel)
         sides = "outputs" if pairs is None else "inputs and outputs"
-        note = f"mirrored {sides} for {rule.response and rule.response.curve.name}"
-        redrawing.redraw(kernel, _draw(kernel, pairs, rule.share), note)
-        if kernel.spec.bias is not None and backend.count_nonzero(kernel.spec.bias):
+        note = f"mirrored {sides} for {route.activation and route.activation.name}"
+        redrawing.redraw(kernel, _draw(kernel, pairs, route.share), note)
+        if plan.summaries[kernel].bias_power != 0:
             redrawing.set_bias(kernel, 0, "bias set to zero")
-    # A mirrored signal keeps its power, so there is nothing to measure right after one.
-    default.measure_on_noise(
-        redrawing, plan, [k for k in reasons if reasons[k] and k not in inputs]
-    )
+    # A mirrored kernel keeps the power exactly, so only the others are measured.
+    check.rescale(redrawing, [kernel for kernel in redrawing.redrawn() if reasons[kernel]])
+    check.undo_if_no_better(redrawing)
 
 
-def _obstacle(plan: Plan, kernel: Kernel, node: Node | None) -> str | None:
-    if reason := plan.obstacle(kernel):
+def _obstacle(plan: Plan, kernel: Kernel) -> str | None:
+    if reason := standing_obstacle(kernel) or plan.unknown(kernel):
         return reason
-    assert node is not None
-    response = plan.rules[kernel].response
+    node = plan.nodes[kernel]
+    route, response = plan.routes[node], plan.response(node)
     if node.role != "linear" or kernel.is_table or len(node.kernels) > 1 or len(kernel.layers) > 1:
         return "it is not a plain dense or convolution layer"
-    if kernel in plan.outputs and response is None:
-        return "it is the output layer"
-    if response is None:
-        return "no activation follows it"
+    if plan.summaries[kernel].power == 0 and route.moves_zeros:
+        return "it is all zeros"
+    if is_ours_without_a_fan(getattr(node.operation, "bias_initializer", None)):
+        return "its bias holds steps or eigenvalues"
+    if route.activation is None or response is None:
+        is_the_output = route.is_an_end and "branch" not in route.stops
+        return "it is the output layer" if is_the_output else "no activation follows it"
     if response.mirror_slope is None:
-        return f"{response.curve.name} does not allow it"
+        return f"{route.activation.name} does not allow it"
     return "its width is odd" if kernel.geometry.block[-1] % 2 else None
 
 
@@ -86,18 +88,24 @@ def _draw(kernel: Kernel, pairs: _Pairs | None, share: float) -> Draw:
     run = pairs.span // _span(kernel) if pairs else 1
     # The difference of two opposites that no activation has met is twice one of them.
     slope = (pairs.slope or 2.0) if pairs else 1.0
-    centred = pairs is not None and max(kernel.spec.strides, default=1) == 1
+    # In a chain of convolutions the centre tap alone keeps all lengths. Others use all taps.
+    is_centred = pairs is not None and max(kernel.spec.strides, default=1) == 1
+    taps = centre_of(window) if is_centred else (...,)
 
     def draw(key: Key) -> np.ndarray:
-        half = (*window, inputs // 2 if pairs else inputs, outputs // 2)
-        u = isometries(key, kernel, half, share / slope**2, centred)
+        geometry, half = kernel.geometry, (*window, inputs // 2 if pairs else inputs, outputs // 2)
+        u = np.zeros((1 + kernel.is_complex, geometry.blocks, *half), kernel.dtype)
+        filled = u[:, :, *taps]
+        matrices = haar(key, kernel, geometry.blocks, math.prod(filled.shape[2:-1]), half[-1])
+        filled[...] = matrices.reshape(filled.shape)
         blocks = np.stack([u, -u], -1).reshape(*u.shape[:-1], outputs)
         if pairs:
             blocks = blocks.reshape(*blocks.shape[:-2], -1, run, outputs)
             blocks = np.stack([blocks, -blocks], -3).reshape(*u.shape[:-2], inputs, outputs)
         return kernel.geometry.assemble(math.copysign(1, slope) * blocks)
 
-    return draw
+    # Each difference is read through two weights, which doubles the gain that noise would see.
+    return with_gain(kernel, draw, share / slope**2 * (2 if pairs else 1))
 
 
 def _span(kernel: Kernel) -> int:

@@ -18,7 +18,8 @@ from keras_cinit.sampling.streams import Key
 def redraw(redrawing: Redrawing) -> None:
     inventory = redrawing.inventory
     in_attention = _attention_bounds(inventory)
-    for number, kernel in enumerate(inventory.kernels):
+    numbers = {kernel: number for number, kernel in enumerate(inventory.kernels)}
+    for kernel in redrawing.kernels:
         cell = inventory.recurrence_beside(kernel)
         if reason := standing_obstacle(kernel) or _unmatched(inventory, kernel, cell):
             redrawing.skip(kernel, reason)
@@ -31,10 +32,7 @@ def redraw(redrawing: Redrawing) -> None:
         if cell:
             module, fan = "nn.RNN, GRU and LSTM", cell.geometry.fans[0]
         elif kernel.spec.transposed:
-            module, fan = (
-                "nn.ConvTranspose",
-                fan_out,
-            )  # PyTorch reads its fan-in from the wrong axis.
+            module, fan = "nn.ConvTranspose", fan_out  # It reads its fan-in from the wrong axis.
         bound = 1 / math.sqrt(fan or 1)
         if kernel in in_attention:
             module, bound = "nn.MultiheadAttention", in_attention[kernel]
@@ -48,7 +46,8 @@ def redraw(redrawing: Redrawing) -> None:
             continue
         # PyTorch's cells add two biases, where Keras's keep one, but for a GRU's two rows.
         terms = 2 if cell and len(bias.shape) == 1 else 1
-        values = _uniform((terms, *bias.shape), kernel, bound)((*redrawing.key, "bias", number))
+        key = (*redrawing.key, "bias", numbers[kernel])
+        values = _uniform((terms, *bias.shape), kernel, bound)(key)
         note = "bias likewise" if terms == 1 else "bias the sum of two such"
         redrawing.set_bias(kernel, values.sum(axis=0), note)
 

@@ -9,7 +9,9 @@ import keras
 from keras_cinit import backend
 from keras_cinit.initializers.base import ComplexInitializer
 from keras_cinit.initializers.seeds import SeedHandle, reseeded
+from keras_cinit.models.changes import NOT_CHOSEN
 from keras_cinit.models.reinitialize.drawing import Redrawing
+from keras_cinit.models.structure.keras_layers import kept_in_a_reset
 from keras_cinit.models.structure.rebuilding import Start, starts_of
 from keras_cinit.sampling.streams import Key, integer_seed
 from keras_cinit.storage import STORAGES
@@ -23,22 +25,25 @@ def redraw(redrawing: Redrawing) -> None:
     for layer in inventory.names:
         weights = backend.own_weights(layer)
         starts: dict[int, Start] = {}
-        problem = _obstacle(layer)
-        if weights and not problem:
+        problem = (
+            NOT_CHOSEN if layer not in redrawing.layers else "" if layer.trainable else "frozen"
+        )
+        kept = {id(weight): problem or kept_in_a_reset(layer, weight) for weight in weights}
+        if not all(kept.values()):
             starts, problem = starts_of(layer, reseed)
         for weight in weights:
             if outcomes.get(id(weight), "") is None:
                 continue
             start = starts.get(id(weight))
-            if start is None or (start.is_trainable and not weight.trainable):
-                outcomes[id(weight)] = problem if start is None else "frozen"
+            if kept[id(weight)] or start is None or (start.is_trainable and not weight.trainable):
+                outcomes[id(weight)] = kept[id(weight)] or ("frozen" if start else problem)
                 continue
             value = start.assigned
             if value is None:
                 value = reseed(start.initializer)(weight.shape, dtype=weight.dtype)
             redrawing.assign(weight, value)
             outcomes[id(weight)] = None
-        for generator in backend.seed_generators(layer):  # as of dropout
+        for generator in backend.seed_generators(layer) if layer in redrawing.layers else ():
             redrawing.assign(generator.state, keras.ops.convert_to_numpy(generator.state) * [1, 0])
 
     changes.skipped.clear()
@@ -53,16 +58,8 @@ def redraw(redrawing: Redrawing) -> None:
     for kernel in inventory.kernels:
         reason = outcomes[id(kernel.variables[0])]
         (changes.skipped if reason else changes.changed).setdefault(kernel.name, reason or "reset")
-    for metric in inventory.model.metrics:
+    for metric in inventory.model.metrics if inventory.model in redrawing.layers else ():
         metric.reset_state()
-
-
-def _obstacle(layer: keras.Layer) -> str | None:
-    if not layer.trainable:
-        return "frozen"
-    if hasattr(layer, "adapt"):
-        return "its state comes from `adapt`, and not from training"
-    return None
 
 
 class _Reseeder:

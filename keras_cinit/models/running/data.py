@@ -16,8 +16,6 @@ from keras_cinit.models.structure.inventory import Inventory
 # Larger examples make for a smaller sample, down to a few.
 _VALUES_PER_EXAMPLE = 1024
 _FEWEST_EXAMPLES = 4
-# What an index counts as, since an embedding makes a vector of it.
-_VALUES_PER_INDEX = 128
 # Larger arrays are checked for NaN in the sample alone.
 _CHECKED_WHOLE = 2**24
 
@@ -29,7 +27,7 @@ def sample(inventory: Inventory, x: Any, limit: int) -> Any:
     if isinstance(x, list | tuple) and len(x) == 1 and _is_array(built_for(inventory)):
         (x,) = x
     if not all(map(_is_array, tree.flatten(x))):
-        x = _leading_batches(inventory, x, limit)
+        x = _leading_batches(x, limit)
     x = tree.map_structure(_indexable, x)
     lengths = {a.shape[0] if len(a.shape) else 0 for a in tree.flatten(x)}
     if len(lengths) != 1 or 0 in lengths:
@@ -38,7 +36,7 @@ def sample(inventory: Inventory, x: Any, limit: int) -> Any:
             f"Received: shapes={shapes(x)}"
         )
     (length,) = lengths
-    count = min(length, sample_size(inventory, x, limit))
+    count = min(length, _sample_size(x, limit))
     # At random, because data is often sorted by class.
     rows = np.sort(np.random.default_rng(0).choice(length, count, replace=False))
     batch = tree.map_structure(lambda array: _checked_rows(array, rows), x)
@@ -57,7 +55,7 @@ def _indexable(array: Any) -> Any:
     return array.to_numpy() if hasattr(array, "to_numpy") else array  # pandas
 
 
-def _leading_batches(inventory: Inventory, dataset: Any, limit: int) -> Any:
+def _leading_batches(dataset: Any, limit: int) -> Any:
     problem = TypeError(
         "`x` must be an array, a list or dict of arrays, or a dataset of batches. "
         f"Received: {type(dataset).__name__}"
@@ -76,23 +74,15 @@ def _leading_batches(inventory: Inventory, dataset: Any, limit: int) -> Any:
             break  # padded to another length
         batches.append(batch)
         examples += shapes(batch)[0][0] or 1
-        if examples >= sample_size(inventory, batch, limit):
+        if examples >= _sample_size(batch, limit):
             break
     if not batches:
         raise ValueError("`x` is a dataset with no batches in it.")
     return tree.map_structure(lambda *arrays: np.concatenate(arrays), *batches)
 
 
-def has_a_table(inventory: Inventory) -> bool:
-    return any(kernel.is_table for kernel in inventory.kernels)
-
-
-def sample_size(inventory: Inventory, x: Any, limit: int) -> int:
-    per_index = _VALUES_PER_INDEX if has_a_table(inventory) else 1
-    values = sum(
-        math.prod(a.shape[1:]) * (per_index if "int" in str(a.dtype) else 1)
-        for a in tree.flatten(x)
-    )
+def _sample_size(x: Any, limit: int) -> int:
+    values = sum(math.prod(shape[1:]) for shape in shapes(x))
     return max(limit * _VALUES_PER_EXAMPLE // max(values, _VALUES_PER_EXAMPLE), _FEWEST_EXAMPLES)
 
 

@@ -1,4 +1,4 @@
-"""Watching a model's layers as it runs, and leaving no trace."""
+"""Stepping in at the calls of a model's layers."""
 
 import functools
 from collections import defaultdict, deque
@@ -11,48 +11,15 @@ import keras
 from keras_cinit import backend
 from keras_cinit.backend import Tensor
 from keras_cinit.interleaved import is_complex
-from keras_cinit.models.running.shadowing import shadowed
 from keras_cinit.models.structure import keras_layers
 from keras_cinit.models.structure.graph import Node
-from keras_cinit.models.structure.inventory import Inventory, has_initializer, unbuilt_error
+from keras_cinit.models.structure.inventory import Inventory
+from keras_cinit.models.structure.scopes import shadowed
 
-# Gets a node, its layer's first argument, and a function that runs the layer. Returns its output.
-Hook = Callable[[Node, Any, Callable[[], Any]], Any]
-
-
-class _Scope(keras.StatelessScope):
-    def __init__(self, values: Any, on_read: Callable[[keras.Variable], None] | None) -> None:
-        # Keras may make its global seed generator in here, which must then get its value.
-        super().__init__(values, initialize_variables=values is None)
-        self.on_read = on_read
-
-    def get_current_value(self, variable: keras.Variable) -> Any:
-        if self.on_read is not None:
-            self.on_read(variable)
-        return super().get_current_value(variable)
-
-
-@contextmanager
-def harmless(
-    inventory: Inventory, values: Any = None, on_read: Callable[[Any], None] | None = None
-) -> Iterator[None]:
-    """A scope that builds no weights, and drops all updates, such as a moving mean's.
-
-    In it, variables have the ``values`` that are paired with them.
-    """
-    with ExitStack() as stack:
-        for layer in inventory.names:
-            if overrides := backend.without_rematerialization(layer):
-                stack.enter_context(shadowed(layer, **overrides))
-            if not layer.built:
-                # Building is harmless only where it makes no weights.
-                method = "build" if has_initializer(layer) else "add_weight"
-                refuse = functools.partial(_refuse_to_build, layer)
-                guard = functools.update_wrapper(refuse, getattr(layer, method))
-                stack.enter_context(shadowed(layer, **{method: guard}))
-        stack.enter_context(backend.keeping_random_state())
-        stack.enter_context(_Scope(values, on_read))
-        yield
+# Runs a layer with this as its first argument.
+Run = Callable[[Any], Any]
+# Gets a node, its layer's first argument, and the layer. Returns its output.
+Hook = Callable[[Node, Any, Run], Any]
 
 
 @contextmanager
@@ -84,29 +51,17 @@ def _around(call: Any, nodes: deque[Node], hook: Hook, /, *args: Any, **kwargs: 
             f"{node.name!r} got complex data, and would drop its imaginary part. Pass the real "
             "data that the model trains on, such as `interleave(z)`."
         )
-    return hook(node, inputs, lambda: call(*args, **kwargs))
+    if args:
+        return hook(node, inputs, lambda x: call(x, *args[1:], **kwargs))
+    return hook(node, inputs, lambda x: call(**kwargs | dict.fromkeys(list(kwargs)[:1], x)))
 
 
-def _refuse_to_build(layer: keras.Layer, *_: Any, **__: Any) -> None:
-    raise unbuilt_error(layer)
-
-
-def own_activation(node: Node) -> Any:
-    """The function that a linear layer applies last, if any."""
-    if node.role != "linear" or (node.kernels and not node.kernels[-1].is_last):
-        return None
-    activation = getattr(node.operation, "activation", None)
-    return (
-        activation if callable(activation) and activation is not keras.activations.linear else None
-    )
-
-
-def before_activation(node: Node, run: Callable[[], Any]) -> tuple[Any, Callable[[Any], Any]]:
-    """Return a layer's output before its own activation, and the function that finishes it."""
-    if (activation := own_activation(node)) is None:
-        return run(), lambda x: x
+def before_activation(node: Node, run: Run, inputs: Any) -> Any:
+    """Return a layer's output before its own activation."""
+    if node.own_activation is None:
+        return run(inputs)
     with shadowed(node.operation, activation=keras.activations.linear):
-        return run(), activation
+        return run(inputs)
 
 
 def on_first(function: Callable[[Tensor], Tensor], outputs: Any) -> Any:

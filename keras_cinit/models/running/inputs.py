@@ -13,25 +13,28 @@ from keras_cinit.models.structure.inventory import Inventory
 Result = TypeVar("Result")
 
 
-def with_batch(inventory: Inventory, batch: Any, function: Callable[[Any], Result]) -> Result:
-    """Call a function that runs the model, on the batch as tensors.
+def with_batch(
+    inventory: Inventory, x: Any, count: int, function: Callable[[Any], Result]
+) -> Result:
+    """Call a function that runs the model, on up to ``count`` examples of ``x`` as tensors.
 
     Most models that were built for one batch size take any other too, so that size is only
     the second try. Each backend has its own errors for a wrong shape, which become one here.
     """
+    length = shapes(x)[0][0]
     try:
-        return function(tree.map_structure(_as_tensor, batch))
+        return function(_as_tensors(x, np.linspace(0, length - 1, min(count, length), dtype=int)))
     except Exception as error:
         built = shapes(built_for(inventory))
-        if built and not fits(inventory, batch):
+        if built and not fits(inventory, x):
             raise ValueError(
-                f"The model cannot take data of shape {shapes(batch)}: it was built for "
+                f"The model cannot take data of shape {shapes(x)}: it was built for "
                 f"{built}. A dataset must yield batches."
             ) from error
         size = keras_layers.fixed_batch_size(inventory.names) or (built[0][0] if built else None)
-        if size in (None, shapes(batch)[0][0]):
+        if size is None or size == min(count, length):
             raise
-    return function(tree.map_structure(lambda x: _as_tensor(x[np.arange(size) % len(x)]), batch))
+    return function(_as_tensors(x, np.arange(size) % length))
 
 
 def shapes(x: Any) -> list[Any]:
@@ -53,6 +56,8 @@ def built_for(inventory: Inventory) -> Any:
     dtypes = (layer.compute_dtype for layer in inventory.names)
     dtype = next((dtype for dtype in dtypes if "complex" in dtype), keras.config.floatx())
     shape = (inventory.model.get_build_config() or {}).get("input_shape")
+    if several := list(inventory.argument_shapes().values()):
+        shape = several if len(several) > 1 else several[0]
     return _specs(shape, dtype) if shape else ()
 
 
@@ -73,8 +78,12 @@ def fits(inventory: Inventory, batch: Any) -> bool:
     )
 
 
-def _as_tensor(array: np.ndarray) -> Any:
-    if array.dtype.kind in "OSU":  # text, which only a preprocessing layer can read
-        return array.astype(object)
-    floatx = keras.config.floatx()
-    return keras.ops.convert_to_tensor(array, floatx if array.dtype.kind == "f" else None)
+def _as_tensors(batch: Any, rows: np.ndarray) -> Any:
+    # Text stays an array, since only a preprocessing layer can read it. Keras then wants all so.
+    has_text = any(array.dtype.kind in "OSU" for array in tree.flatten(batch))
+
+    def convert(array: np.ndarray) -> Any:
+        dtype = {"f": keras.config.floatx(), "U": object, "S": object}.get(array.dtype.kind)
+        return np.asarray(array, dtype) if has_text else keras.ops.convert_to_tensor(array, dtype)
+
+    return tree.map_structure(lambda array: convert(array[rows]), batch)

@@ -15,7 +15,6 @@ Behaviour = tuple[NodeRole | Literal["constant"], float]
 
 # Wide enough for half precision.
 _TOLERANCE = 0.02
-_VALUES_FOR_A_MEAN = 2**13
 
 
 def apply(run: Callable[..., Any], *arrays: np.ndarray, **options: Any) -> np.ndarray:
@@ -49,8 +48,7 @@ def behaviour_of(run: Callable[..., Any], shape: Shape, has_weights: bool) -> Be
         trials = [(~where, apply(run, np.where(where, other, x))) for where in (changed, ~changed)]
         if all(np.array_equal(y, mixed) for _, mixed in trials):
             return ("opaque" if has_weights else "constant"), 1.0
-        in_training = apply(run, x, training=True)
-        if are_close(in_training, apply(run, 2 * x, training=True)):
+        if are_close(apply(run, x, training=True), apply(run, 2 * x, training=True)):
             return "normalization", 1.0
         if not all(np.allclose(y[kept], z[kept], 1e-4, 0, equal_nan=True) for kept, z in trials):
             return "opaque", 1.0
@@ -60,10 +58,6 @@ def behaviour_of(run: Callable[..., Any], shape: Shape, has_weights: bool) -> Be
         if has_weights and offset.any():
             return "opaque", 1.0
         gain = np.sum((y - offset).astype(float) ** 2) / np.sum(x.astype(float) ** 2)
-        if not np.array_equal(y, in_training):  # as with dropout, whose power takes many masks
-            masks = range(min(1 + _VALUES_FOR_A_MEAN // x.size, 64))
-            outputs = np.array([apply(run, np.sign(x), training=True) for _ in masks], float)
-            gain = max(gain, np.mean((outputs - offset) ** 2))
         return "scale", float(gain)
 
 

@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
+
+import keras
 
 from keras_cinit.backend import Tensor
 from keras_cinit.checks import Shape
@@ -11,24 +13,16 @@ from keras_cinit.models.structure.kernels import Kernel
 from keras_cinit.specs import Role
 
 # Besides the roles that layers give themselves:
-#   recurrent    a loop over cells, whose kernels the node holds
-#   scale        a multiple of its input, plus a constant
-#   sum, product of two signals, unit by unit
-#   total        the sum of one signal's units
-#   contraction  a sum of products of two signals, as in a dot product
-#   attention    a mean of values, weighted by queries and keys
-#   softmax      or another function that turns logits into probabilities
-NodeRole = (
-    Role
-    | Literal[
-        "recurrent", "scale", "sum", "product", "total", "contraction", "attention", "softmax"
-    ]
-)
+#   scale    a multiple of its input, plus a constant
+#   sum      of signals, unit by unit
+#   product  or another function of several signals, unit by unit
+#   softmax  or another function that turns logits into probabilities
+NodeRole = Role | Literal["scale", "sum", "product", "softmax"]
 
 
 @dataclasses.dataclass(eq=False)
 class Value:
-    """A float tensor that carries a signal. Booleans, indices and constants are left out."""
+    """A tensor that carries a signal. Masks, indices and constants are left out."""
 
     shape: Shape
     # None for an input of the model.
@@ -64,6 +58,19 @@ class Node:
     has_unknown_weights: bool = False
 
     @property
+    def parts(self) -> int:
+        """How many numbers make one of its units: 2 if it is a complex layer."""
+        return 2 if self.kernels and self.kernels[-1].is_complex else 1
+
+    @property
+    def own_activation(self) -> Any:
+        """The function that a linear layer applies last, if any."""
+        if self.role != "linear" or (self.kernels and not self.kernels[-1].is_last):
+            return None
+        function = getattr(self.operation, "activation", None)
+        return function if callable(function) and function is not keras.activations.linear else None
+
+    @property
     def looks_up(self) -> bool:
         """Whether it reads rows of a table, as opposed to multiplying by it."""
         adds_an_axis = all(len(x.shape) < len(self.outputs[0].shape) for x in self.inputs)
@@ -78,15 +85,20 @@ class Graph:
     borrowed: set[Kernel]
     # Whether some of the model's code runs only on real values.
     needs_values: bool = False
-    # One for each array of the model's input, with None for those that are not floats.
-    inputs: list[Value | None] = dataclasses.field(default_factory=list)
+
+    def entries(self) -> set[Node]:
+        """The nodes whose kernels multiply the model's input, with no other kernel before them."""
+        later: set[Node | None] = set()
+        for node in self.nodes:
+            if any(x.source in later or (x.source and x.source.kernels) for x in node.inputs):
+                later.add(node)
+        return {n for n in self.nodes if n.kernels and n not in later and not n.looks_up}
 
     def simplify(self) -> None:
         """Join pointwise operations into activations, and tell each value its users."""
         _join_pointwise(self.nodes)
         kept = []
         for node in reversed(self.nodes):
-            _find_contraction(node)
             # A layer with weights stays even if its result is dropped, since it is still called.
             is_used = any(value.users or value.is_output for value in node.outputs)
             if is_used or node.kernels or node.has_unknown_weights:
@@ -96,18 +108,15 @@ class Graph:
         self.nodes = kept[::-1]
 
 
-def _find_contraction(node: Node) -> None:
-    """Read `sum(a * b)` as the dot product that it is, unless a factor is a mask or other data."""
-    source = node.inputs[0].source if node.role == "total" else None
-    if source and source.role == "product" and not any(map(_is_data, source.inputs)):
-        node.role, node.inputs = "contraction", source.inputs
-
-
-def _is_data(value: Value) -> bool:
-    """Whether it is one of the model's inputs, at most moved or scaled."""
-    while (node := value.source) and node.role in ("passthrough", "scale") and node.inputs:
-        value = node.inputs[0]
-    return value.source is None
+def upstream(values: Iterable[Value], passes: Callable[[Node], bool]) -> list[Node]:
+    """Return the nodes that these values come from, going on only behind those that pass."""
+    found: dict[Node, None] = {}
+    pending = list(values)
+    while pending:
+        if (node := pending.pop().source) and node not in found:
+            found[node] = None
+            pending += node.inputs if passes(node) else []
+    return list(found)
 
 
 # One of the operations of a joined activation: its inputs, its function and its output.
@@ -115,10 +124,7 @@ _Step = tuple[list[Value], Callable[..., Tensor], Value]
 
 
 def _join_pointwise(nodes: list[Node]) -> None:
-    """Make `sin(30 * x)` or `x * sigmoid(x)` one activation of x.
-
-    A scale after the last nonlinear step stays apart: it damps a branch on purpose.
-    """
+    """Make `sin(30 * x)` or `x * sigmoid(x)` one activation of x."""
     # For a value that is a pointwise function of another: that one, and the steps from it.
     origins: dict[Value, tuple[Value, dict[Node, _Step]]] = {}
     for node in nodes:
@@ -131,7 +137,8 @@ def _join_pointwise(nodes: list[Node]) -> None:
         steps = {key: step for _, earlier in found for key, step in earlier.items()}
         steps[node] = node.inputs, node.run, node.outputs[0]
         origins[node.outputs[0]] = root, steps
-        if node.role != "scale" and (len(steps) > 1 or node.role != "activation"):
+        is_linear = all(step.role == "scale" for step in steps)
+        if not is_linear and (len(steps) > 1 or node.role != "activation"):
             node.role, node.inputs = "activation", [root]
             node.name = " and ".join(step.name for step in steps)
             node.identity = tuple(step.identity for step in steps)

@@ -1,6 +1,7 @@
 """A model's layers by name, what each says that it is, and the kernels that follow from that."""
 
 import dataclasses
+import inspect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -12,6 +13,7 @@ from keras_cinit.initializers.base import ComplexInitializer
 from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.models.structure import keras_complex, keras_layers
 from keras_cinit.models.structure.kernels import Kernel, checked_variables, geometry_of
+from keras_cinit.models.structure.scopes import has_initializer, refuse_unbuilt
 from keras_cinit.specs import KernelSpec, LayerSpec, Role
 
 Path = tuple[keras.Layer, ...]
@@ -28,8 +30,14 @@ class Inventory:
         self.model = model
         # Outer layers come before the layers that lie in them.
         self.names = _names(model)
+        if type(model).call in (keras.Model.call, keras.Layer.call):
+            parts = " and ".join(repr(x.name) for x in backend.sublayers(model) if x.weights)
+            raise ValueError(
+                f"{model.name!r} has no `call`, so the way through it is not known. Pass each of "
+                f"its parts on its own: {parts or 'it has none with weights'}."
+            )
         if not model.built or (not all(x.built for x in self.names) and not model.weights):
-            raise unbuilt_error(model)
+            refuse_unbuilt(model)
         # None for a layer that does not describe itself, and that no adapter knows.
         self.specs: dict[keras.Layer, LayerSpec | None] = {}
         self._by_variable: dict[int, Kernel] = {}
@@ -37,6 +45,8 @@ class Inventory:
             self._describe(layer, name)
         self._join_halves()
         self.kernels = list(dict.fromkeys(self._by_variable.values()))
+        for kernel in filter(None, map(self.kernel_in, keras_layers.normalized(self.names))):
+            kernel.is_normalized = True
         # Why a layer with weights has no kernel.
         self.skipped = {
             name: reason for layer, name in self.names.items() if (reason := self._skip(layer))
@@ -55,6 +65,43 @@ class Inventory:
         """The recurrent kernel of the cell that a kernel lies in, if it lies in one."""
         siblings = self.kernels_of(kernel.layers[0])
         return next((sibling for sibling in siblings if sibling.spec.use == "recurrence"), None)
+
+    def argument_shapes(self) -> dict[str, Any]:
+        """For a layer that is called with several tensors, the shape of each by its name."""
+        shapes = (self.model.get_build_config() or {}).get("shapes_dict", {})
+        named = {n: shapes.get(f"{n}_shape") for n in inspect.signature(self.model.call).parameters}
+        return {name: shape for name, shape in named.items() if shape}
+
+    def arguments(self, batch: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword arguments with which the model takes a batch."""
+        if len(names := self.argument_shapes()) < 2:
+            return (batch,), {}
+        return (), batch if isinstance(batch, dict) else dict(zip(names, batch, strict=False))
+
+    def select(self, chosen: Any) -> set[keras.Layer]:
+        """Return the layers that a `layers` argument means, with all that lie in them."""
+        if chosen is None:
+            return set(self.names)
+        by_name = defaultdict(list)
+        for layer in self.names:
+            by_name[layer.name].append(layer)
+        by_name |= {name: [layer] for layer, name in self.names.items()}
+        selected = set()
+        for item in [chosen] if isinstance(chosen, str | keras.Layer) else chosen:
+            if not isinstance(item, str | keras.Layer):
+                raise TypeError(f"`layers` takes layers or their names. Received: {item!r}")
+            found = by_name[item] if isinstance(item, str) else [item] * (item in self.names)
+            if len(found) != 1:
+                like = [self.names[x] for x in found] or list(self.names.values())[1:9]
+                problem = "names several layers" if found else "is no layer"
+                raise ValueError(
+                    f"{getattr(item, 'name', item)!r} in `layers` {problem} of this model. "
+                    f"Among its own are {like}."
+                )
+            selected |= {*found, *backend.sublayers(found[0], recursive=True)}
+        if not selected:
+            raise ValueError("`layers` is empty. Name at least one layer, or pass None for all.")
+        return selected
 
     def _describe(self, layer: keras.Layer, name: str) -> None:
         if hasattr(layer, "layer_spec"):
@@ -96,6 +143,8 @@ class Inventory:
             return None
         if not layer.built and has_initializer(layer):
             return "never built"
+        if getattr(layer, "quantization_mode", None) and backend.own_weights(layer):
+            return keras_layers.QUANTIZED
         if spec is not None and spec.role == "normalization":
             return NORMALIZATION
         if all(map(self.kernel_in, backend.own_weights(layer))):
@@ -137,17 +186,6 @@ def is_ours_without_a_fan(initializer: Any) -> bool:
     return isinstance(initializer, ComplexInitializer) and not isinstance(
         initializer, FanScaledInitializer
     )
-
-
-def unbuilt_error(layer: keras.Layer) -> ValueError:
-    return ValueError(
-        f"{layer.name!r} is not built, so it has no weights yet. Give the model an "
-        "`Input`, or call it on a batch first."
-    )
-
-
-def has_initializer(layer: keras.Layer) -> bool:
-    return any(name.endswith("_initializer") for name in vars(layer))
 
 
 def _names(model: keras.Layer) -> dict[keras.Layer, str]:

@@ -10,7 +10,9 @@ import keras
 from keras import layers
 
 from keras_cinit import backend
-from keras_cinit.specs import KernelSpec, LayerSpec, max_pooling_gain
+from keras_cinit.specs import KernelSpec, LayerSpec, dropout_gain, max_pooling_gain
+
+QUANTIZED = "quantized, so its weights are no longer those of its initializers"
 
 # class: its kernels, of which the last feeds the activation
 _KERNELS = {
@@ -44,11 +46,12 @@ def describe(layer: keras.Layer) -> LayerSpec | None:
     classes = _keras_classes(layer.__class__)
     axis = 1 if getattr(layer, "data_format", None) == "channels_first" else -1
     if names := next((_KERNELS[name] for name in classes if name in _KERNELS), None):
-        # A quantized kernel holds integers, which are no initializer's business.
-        weights = {w.name: w for w in backend.own_weights(layer) if "float" in w.dtype}
+        weights = {w.name: w for w in backend.own_weights(layer)}
         kernels = [_kernel(layer, weights, name) for name in names if name in weights]
-        is_linear = kernels and not getattr(layer, "quantization_mode", None)
-        return LayerSpec("linear" if is_linear else "opaque", kernels, axis=axis)
+        kernels = [] if getattr(layer, "quantization_mode", None) else kernels
+        return LayerSpec("linear" if kernels else "opaque", kernels, axis=axis)
+    if isinstance(layer, layers.SpectralNormalization):
+        return LayerSpec("opaque")
     if any(map(_NORMALIZATIONS.fullmatch, classes)):
         return LayerSpec("normalization", axis=1 if getattr(layer, "axis", -1) == 1 else -1)
     if any(map(_ACTIVATIONS.fullmatch, classes)):
@@ -60,13 +63,9 @@ def describe(layer: keras.Layer) -> LayerSpec | None:
 
 def _power_gain(layer: keras.Layer, classes: tuple[str, ...]) -> float:
     if "Dropout" in classes or "GaussianDropout" in classes:
-        return 1 / (1 - layer.rate) if layer.rate < 1 else 1.0
+        return dropout_gain(layer.rate)
     if getattr(layer, "pool_mode", None) == "max":
         return max_pooling_gain(math.prod(layer.pool_size))
-    if any(name.startswith("GlobalMaxPooling") for name in classes):
-        shape = (layer.get_build_config() or {}).get("input_shape") or ()
-        sizes = shape[2:] if layer.data_format == "channels_first" else shape[1:-1]
-        return max_pooling_gain(math.prod(size or 8 for size in sizes))
     return 1.0
 
 
@@ -106,6 +105,23 @@ def initializer_attribute(layer: keras.Layer, weight_name: str) -> str:
     return name.removesuffix("_kernel") + "_initializer"
 
 
+def normalized(model_layers: Iterable[keras.Layer]) -> list[keras.Variable]:
+    return [
+        x.kernel for x in model_layers if isinstance(x, layers.SpectralNormalization) and x.built
+    ]
+
+
+def kept_in_a_reset(layer: keras.Layer, weight: keras.Variable) -> str | None:
+    """Why this weight holds what no initializer could give back."""
+    if hasattr(layer, "adapt"):
+        return "its state comes from `adapt`, and not from training"
+    if getattr(layer, "quantization_mode", None):
+        return QUANTIZED
+    if getattr(layer, "lora_enabled", False) and not weight.name.startswith("lora_"):
+        return "frozen, as the base that LoRA adapts"
+    return None
+
+
 def kernels_in_call(layer: keras.Layer, kernels: list[Any], arguments: dict[str, Any]) -> list[Any]:
     """A reversible embedding with two kernels uses only one of them in each call."""
     if isinstance(layer, layers.Embedding):
@@ -138,15 +154,23 @@ def fixed_batch_size(model_layers: Iterable[keras.Layer]) -> int | None:
 
 def attention_parts(layer: keras.Layer) -> dict[str, keras.Layer]:
     """An attention layer's projections, by their names: query, key, value and so on."""
-    if not isinstance(layer, layers.MultiHeadAttention | layers.GroupQueryAttention):
+    is_described = hasattr(layer, "layer_spec") and layer.layer_spec().role == "attention"
+    if not (is_described or has_heads(layer)):
         return {}
-    return {x.name: x for x in backend.sublayers(layer) if isinstance(x, layers.EinsumDense)}
+    return {x.name: x for x in backend.sublayers(layer) if x.weights}
+
+
+def has_heads(layer: Any) -> bool:
+    """Whether it is one of Keras's attention layers, whose kernels have an axis of heads."""
+    return isinstance(layer, layers.MultiHeadAttention | layers.GroupQueryAttention)
 
 
 def stand_in(layer: keras.Layer) -> Callable[..., Any] | None:
     """A plain `call` for a layer whose own does not run on Keras's symbolic tensors."""
     if parts := attention_parts(layer):
         return functools.partial(_attend, parts)
+    if isinstance(layer, layers.SpectralNormalization):
+        return lambda inputs, **_: layer.layer(inputs)
     return without_a_loop(layer)
 
 

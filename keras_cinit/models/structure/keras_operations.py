@@ -7,22 +7,25 @@ from keras_cinit.models.structure.graph import NodeRole
 from keras_cinit.models.structure.keras_layers import is_stock
 
 _MOVING = """
-    AdaptiveAveragePool AdaptiveMaxPool Amax Average AveragePool BroadcastTo Cast Concatenate
+    AdaptiveAveragePool AdaptiveMaxPool Amax Average AveragePool BroadcastTo Concatenate
     ConvertToTensor Copy DepthToSpace ExpandDims ExtractPatches Flip GetItem Hstack Max MaxPool
     Mean Moveaxis Pad Ravel Repeat Reshape Resize Roll Slice SpaceToDepth Split Squeeze Stack
-    StopGradient Swapaxes Take TakeAlongAxis Tile Transpose Unstack Vstack Where
+    StopGradient Swapaxes Take TakeAlongAxis Tile Transpose Unstack Vstack
 """.split()
+# Their booleans count as signals, since `where(x > 0, x, 0)` is an activation like any other.
+COMPARISONS = ("Greater", "GreaterEqual", "Less", "LessEqual")
 _ROLES: dict[str, NodeRole] = {
     **dict.fromkeys(_MOVING, "passthrough"),
     **dict.fromkeys(["BatchNorm", "LayerNorm", "Normalize", "RMSNorm"], "normalization"),
     **dict.fromkeys(["Attend", "DotProductAttention"], "attention"),
-    "Sum": "total",
+    **dict.fromkeys(COMPARISONS, "activation"),
+    **dict.fromkeys(["Cast", "Where"], "scale"),
 }
 # With a constant as their other operand, these are judged by what they do.
 _ROLES_OF_TWO_SIGNALS: dict[str, NodeRole] = {
     **dict.fromkeys(["Add", "Subtract"], "sum"),
     **dict.fromkeys(["Multiply", "Divide", "TrueDivide", "DivideNoNan"], "product"),
-    **dict.fromkeys(["Dot", "Einsum", "Matmul", "Tensordot"], "contraction"),
+    **dict.fromkeys(["Maximum", "Minimum", "Where", *COMPARISONS], "product"),
 }
 
 
@@ -37,7 +40,7 @@ def role_of(operation: keras.Operation, signals: int) -> NodeRole | None:
         return None
     if getattr(operation, "normalize", False):  # a Dot layer that gives cosines
         return "normalization"
-    return _ROLES.get(name) or (_ROLES_OF_TWO_SIGNALS.get(name) if signals > 1 else None)
+    return (_ROLES_OF_TWO_SIGNALS.get(name) if signals > 1 else None) or _ROLES.get(name)
 
 
 def can_be_opened(layer: keras.Operation) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 
 from keras_cinit import checks
 from keras_cinit.checks import Shape
-from keras_cinit.fans import Fans, check_axes, compute_fans, resolve_axes
+from keras_cinit.fans import Fans, axis_roles, check_axes, true_fans
+from keras_cinit.models.structure.power import as_array
 from keras_cinit.models.structure.rebuilding import own_initializer
 from keras_cinit.specs import KernelSpec, KernelUse, Packing
 from keras_cinit.storage import STORAGES
@@ -53,6 +54,8 @@ class Kernel:
     is_last: bool
     # Whether the layer's complex features are re, im, re, im.
     is_interleaved: bool
+    # Whether a wrapper sets its scale in each step, as spectral normalization does.
+    is_normalized: bool = False
 
     @property
     def is_complex(self) -> bool:
@@ -80,7 +83,7 @@ class Kernel:
 
     def read(self) -> list[np.ndarray]:
         """Return the real and the imaginary part, or the one part of a real kernel."""
-        arrays = [keras.ops.convert_to_numpy(variable) for variable in self.variables]
+        arrays = [as_array(variable) for variable in self.variables]
         if self.spec.storage is None:
             return arrays
         return [part for part in STORAGES[self.spec.storage].parts(arrays[0]) if part is not None]
@@ -117,11 +120,13 @@ def geometry_of(spec: KernelSpec, variable_shape: Shape) -> Geometry:
         _check_literal("storage", spec.storage, Packing)
         shape = STORAGES[spec.storage].kernel_shape(shape)
     _check_literal("use", spec.use, KernelUse)
-    read, written = _axes(spec, shape)
-    window = [axis for axis in read if axis in written]
-    inputs = [axis for axis in read if axis not in window]
-    outputs = [axis for axis in written if axis not in window]
-    separate = [axis for axis in range(len(shape)) if axis not in read + written]
+    axes = check_axes(spec.input_axes, spec.output_axes)
+    if axes[0] is None and len(shape) < 2:
+        raise ValueError(
+            "A kernel with fewer than two axes needs `input_axes` and `output_axes`. "
+            f"Received: kernel shape={shape}"
+        )
+    separate, window, inputs, outputs = axis_roles(shape, *axes)
 
     def size(axes: list[int]) -> int:
         return math.prod(shape[axis] for axis in axes)
@@ -129,30 +134,11 @@ def geometry_of(spec: KernelSpec, variable_shape: Shape) -> Geometry:
     if size(outputs) % checks.positive_integer("groups", spec.groups):
         raise ValueError(f"`groups` must divide {size(outputs)} outputs. Received: {spec.groups}")
     block = (*(shape[axis] for axis in window), size(inputs), size(outputs) // spec.groups)
-    fan_in: float
-    fan_in, fan_out = compute_fans(block)
+    fan_in, fan_out = true_fans(block, 1, spec.strides, spec.transposed)
     if spec.use in ("table", "tied_table"):
         fan_in = 1  # one row is looked up
-    elif spec.transposed:
-        fan_in /= math.prod(spec.strides)
     order = (*window, *inputs, *separate, *outputs)
     return Geometry(shape, block, size(separate) * spec.groups, (fan_in, fan_out), order)
-
-
-def _axes(spec: KernelSpec, shape: Shape) -> tuple[list[int], list[int]]:
-    inputs, outputs = check_axes(spec.input_axes, spec.output_axes)
-    if inputs is not None and outputs is not None:
-        return (
-            resolve_axes("input_axes", inputs, shape),
-            resolve_axes("output_axes", outputs, shape),
-        )
-    if len(shape) < 2:
-        raise ValueError(
-            "A kernel with fewer than two axes needs `input_axes` and `output_axes`. "
-            f"Received: kernel shape={shape}"
-        )
-    *window, inputs_axis, outputs_axis = range(len(shape))
-    return [*window, inputs_axis], [*window, outputs_axis]
 
 
 def _check_literal(name: str, value: Any, literal: Any) -> None:

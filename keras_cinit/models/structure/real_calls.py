@@ -1,6 +1,6 @@
 """Following a `call` that needs real values, such as one that uses its backend's functions."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -9,11 +9,8 @@ from keras import KerasTensor, ops, tree
 from keras_cinit import backend
 from keras_cinit.models.structure.graph import Node, Value
 
-if TYPE_CHECKING:
-    from keras_cinit.models.structure.tracing import Tracer
 
-
-def follow_real_call(tracer: "Tracer", layer: keras.Layer, args: Any, kwargs: Any) -> Any:
+def follow_real_call(tracer: Any, layer: keras.Layer, args: Any, kwargs: Any) -> Any:
     """Run a layer on ones, and link its sublayers by the tensors that pass between them."""
     # By a real tensor's id: that tensor, held so that its id is not used again, and its symbol.
     symbols: dict[int, tuple[Any, KerasTensor]] = {}

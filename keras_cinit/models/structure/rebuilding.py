@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_cinit import backend
-from keras_cinit.models.running.shadowing import shadowed
+from keras_cinit.models.structure.scopes import shadowed
 
 
 class Start(NamedTuple):
@@ -45,6 +45,8 @@ def starts_of(
     for make_twin in (_with_the_same_attributes, _from_config, _from_its_arguments):
         try:
             starts = _build_twin(layer, make_twin, convert)
+        except backend.KerasChangedError:
+            raise
         except Exception as error:  # It is the user's code, run in a way that it did not expect.
             problems.append(
                 f" ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})"

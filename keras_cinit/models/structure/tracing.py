@@ -16,14 +16,13 @@ from keras import KerasTensor, ops, tree
 
 from keras_cinit import activations, backend
 from keras_cinit.checks import Shape
-from keras_cinit.models.running import hooks
-from keras_cinit.models.running.shadowing import shadowed
 from keras_cinit.models.structure import keras_layers, keras_operations
 from keras_cinit.models.structure.behaviour import Behaviour, behaviour_of, identity_of
 from keras_cinit.models.structure.graph import Graph, Node, NodeRole, Value
 from keras_cinit.models.structure.inventory import Inventory
 from keras_cinit.models.structure.kernels import Kernel
 from keras_cinit.models.structure.real_calls import follow_real_call
+from keras_cinit.models.structure.scopes import harmless, shadowed
 from keras_cinit.specs import LayerSpec
 
 # The positional and the keyword arguments of a call.
@@ -35,13 +34,12 @@ def trace(inventory: Inventory, batch: Any) -> Graph:
     inputs = tree.map_structure(_symbolic, batch)
     with ExitStack() as stack:
         tracer = Tracer(inventory, stack)
-        stack.enter_context(hooks.harmless(inventory, on_read=tracer.note_read))
-        arrays = tree.flatten(inputs)
-        values = [Value(x.shape) if _is_float(x) else None for x in arrays]
-        tracer.values |= {id(x): (x, v) for x, v in zip(arrays, values, strict=True) if v}
-        for value in tracer.signals(tracer.expand(inventory.model, inputs)):
+        stack.enter_context(harmless(inventory.names, on_read=tracer.note_read))
+        tracer.values |= {id(x): (x, Value(x.shape)) for x in tree.flatten(inputs) if _is_float(x)}
+        args, kwargs = inventory.arguments(inputs)
+        for value in tracer.signals(tracer.expand(inventory.model, *args, **kwargs)):
             value.is_output = True
-    graph = Graph(tracer.nodes, tracer.borrowed, tracer.needs_values, values)
+    graph = Graph(tracer.nodes, tracer.borrowed, tracer.needs_values)
     graph.simplify()
     return graph
 
@@ -72,7 +70,8 @@ class Tracer:
         if backend.runs_a_graph(operation):
             return backend.run_graph(operation, args[0] if args else kwargs["inputs"], self.expand)
         has_sublayers = isinstance(operation, keras.Layer) and backend.sublayers(operation)
-        if spec and not role and (spec.role != "opaque" or spec.kernels or not has_sublayers):
+        is_a_container = has_sublayers and spec and spec.role in ("opaque", "attention")
+        if spec and not role and (spec.kernels or not is_a_container):
             role = spec.role
         if role:
             return self._add(operation, call, role, spec)
@@ -116,7 +115,7 @@ class Tracer:
             outputs = self._output_specs(operation, call)
         kernels = self.inventory.kernels_of(operation)
         if role == "recurrent":
-            cells = backend.sublayers(operation, recursive=True)
+            cells = [operation, *backend.sublayers(operation, recursive=True)]
             kernels = [kernel for cell in cells for kernel in self.inventory.kernels_of(cell)]
         elif any(kernel.spec.use == "recurrence" for kernel in kernels):
             role = "recurrent"
@@ -142,8 +141,9 @@ class Tracer:
         # Copies, since Keras writes a tensor's history into it.
         is_one = isinstance(outputs, KerasTensor)
         outputs = _symbolic(outputs) if is_one else tree.map_structure(_symbolic, outputs)
+        compares = type(node.operation).__name__ in keras_operations.COMPARISONS
         for x in _leaves(outputs):
-            value = Value(x.shape, node) if is_signal and _is_float(x) else None
+            value = Value(x.shape, node) if is_signal and (_is_float(x) or compares) else None
             self.values[id(x)] = x, value
             node.outputs += [value] if value else []
         if node.outputs:

@@ -41,12 +41,11 @@ def test_deep_complex_networks(rng, make_model, initializer, expected):
     model, z = crelu_stack(make_model, initializer), complex_normal(rng, 32, 32)
     report = kc.audit(model, z)
     assert kinds(report) == expected
-    assert len(report.findings) == 2 * len(expected)  # the signal, and the gradient
     for finding in report.findings:
         assert model.layers[-3].name in finding.layers
         assert f"{finding.figure:.2g}" in str(finding)
-        assert "reinitialize(model)" in finding.fix
-    kc.reinitialize(model)
+        assert finding.fix == "repair(model, x)"
+    assert bool(kc.repair(model, z).changed) == bool(expected)
     assert not kc.audit(model, z).findings
 
 
@@ -130,6 +129,11 @@ def test_the_figures_are_right(rng):
     assert one.gradient_power == pytest.approx(500 * power(array(second.kernel)), rel=0.15)
 
 
+def test_a_recurrent_layers_output_goes_with_one_of_its_kernels(rng):
+    rows = kc.audit(sequential((5, 4), layers.LSTM(4)), rng.normal(size=(8, 5, 4))).layers
+    assert [row.output_power is None for row in rows] == [True, False]
+
+
 def test_equal_parts():
     layer = ComplexDense(4, name="bad")
     model = sequential((8,), layer, ComplexDense(4))
@@ -167,8 +171,8 @@ def test_wrong_storage_in_a_stock_layer():
     )
     (finding,) = kc.audit(model).findings
     assert finding.kind == "wrong_storage"
-    assert "storage='part'" in finding.fix
-    kc.reinitialize(model)
+    assert "storage='part'" in finding.message
+    kc.repair(model)
     assert not kc.audit(model).findings
 
 
@@ -186,7 +190,7 @@ def test_keras_complex(rng):
     assert len(kc.reinitialize(default).changed) == len(kc.calibrate(default, z).changed) == 9
     report = kc.audit(default, z)
     assert not report.findings
-    assert [row.output_power for row in report.layers] == pytest.approx([1] * 9, rel=1e-4)
+    assert [row.output_power for row in report.layers[:-1]] == pytest.approx([1] * 8, rel=1e-4)
     assert kinds(kc.audit(model(kernel_initializer=kc.ComplexRayleigh()))) == {"wrong_storage"}
     dense = complexnn.ComplexDense(4, kernel_initializer=keras.initializers.HeNormal())
     assert kinds(kc.audit(sequential((8,), dense))) == {"equal_parts"}
@@ -226,6 +230,7 @@ def test_presentation(rng):
         "3",
     ]
     assert "<td>a&lt;b&gt;[red]</td>" in report._repr_html_()
+    assert "power: the mean of |w|^2" in str(report)
     assert "audit(model, x)" in str(kc.audit(model))
     figure = report.plot()
     assert list(figure.axes[0].lines[1].get_ydata()) == [row.output_power for row in report.layers]

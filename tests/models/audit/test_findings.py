@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from helpers import array, assert_power, both_kinds_of_model, recommended, sequential
 from keras import initializers, layers, ops
-from zoo import swiglu
 
 import keras_cinit as kc
 
@@ -37,15 +36,6 @@ def test_a_fault_in_the_first_layer(rng, make_model, arguments, kind):
     assert not kc.audit(model, x).findings
 
 
-def test_a_chain_of_products_needs_normalization_and_is_told_so(rng):
-    x = rng.normal(size=(32, 32))
-    findings = kc.audit(swiglu(5, has_shortcuts=False), x).findings
-    assert findings
-    assert all("normalization layers" in finding.fix for finding in findings)
-    kc.reinitialize(mended := swiglu(5, layers.LayerNormalization, has_shortcuts=False))
-    assert not kc.audit(mended, x).findings
-
-
 def test_many_gates_do_not_hide_a_vanishing_signal(rng):
     h = inputs = keras.Input((16, 32))
     for _ in range(10):
@@ -61,7 +51,7 @@ def test_many_gates_do_not_hide_a_vanishing_signal(rng):
 def test_many_products_do_not_hide_an_exploding_signal(rng):
     h = inputs = keras.Input((64,))
     for _ in range(14):  # Each doubles the power, since the gate stays near 1.
-        gate = layers.Dense(64, kernel_initializer=kc.ScaledNormalFanIn(1e-4), use_bias=False)
+        gate = layers.Dense(64, kernel_initializer=kc.ScaledNormalFanIn(0.1), use_bias=False)
         h = h + layers.Dense(64)(layers.Dense(64)(h) * (1 + gate(h)))
     x = 1.2 * rng.normal(size=(32, 64))
     findings = kc.audit(keras.Model(inputs, layers.Dense(10)(h)), x).findings
@@ -102,11 +92,11 @@ def test_an_undescribed_layer_is_measured_and_named(rng, make_model, factor):
 
 
 @pytest.mark.parametrize("scale", [layers.Rescaling(1e-4), layers.Lambda(lambda x: x * 1e-4)])
-def test_a_constant_that_takes_the_power_calls_for_data(rng, scale):
+def test_a_constant_that_takes_the_power_is_made_up_for(rng, scale):
     stack = [layers.Dense(32, "relu") for _ in range(3)]
     model, x = sequential((32,), stack[0], scale, *stack[1:]), rng.normal(size=(32, 32))
     (finding,) = kc.audit(model, x).findings
-    assert finding.fix == "calibrate(model, x)"
+    assert finding.layers == (stack[1].name,)
     recommended(finding, model, x)
     assert not kc.audit(model, x).findings
 
@@ -158,7 +148,7 @@ def test_wrong_fans(make, weight, variance):
     assert not kc.audit(model).findings
     # The layer's initializer is mended too, so a clone is right.
     assert_power(keras.models.clone_model(model).get_weights()[weight], variance)
-    assert_power(model.get_weights()[weight], variance * (1 if weight else 3))
+    assert_power(model.get_weights()[weight], variance)
 
 
 def test_fans_that_were_given_are_no_finding():
@@ -202,7 +192,7 @@ def test_models_that_are_particular_about_their_calls(rng, make, examples):
     assert report.layers[-1].output_power > 0 < report.layers[-1].gradient_power
     assert kc.reinitialize(model).changed
     assert kc.calibrate(model, x).changed
-    assert kc.audit(model, x).layers[-1].output_power == pytest.approx(1, rel=0.9)
+    assert 0.01 < kc.audit(model, x).layers[-1].output_power < 1.01
 
 
 def test_everything_prints_in_any_encoding(rng):

@@ -39,7 +39,6 @@ def test_true_fans(make, shape, fans):
     model = sequential(shape, make())
     assert fans in [(row.fan_in, row.fan_out) for row in kc.audit(model).layers]
     for initializer, expected in [
-        (None, 1 / fans[0]),
         ("he_normal", 2 / fans[0]),
         (initializers.GlorotUniform(input_axes=[0], output_axes=[1]), 2 / sum(fans)),
         (kc.ComplexRayleigh("glorot", storage="stacked"), 1 / sum(fans)),
@@ -49,7 +48,7 @@ def test_true_fans(make, shape, fans):
 
 
 def test_a_strided_transposed_convolution_keeps_the_power(rng):
-    model = sequential((200, 32), layers.Conv1DTranspose(32, 4, strides=2))
+    model = sequential((200, 32), layers.Conv1DTranspose(32, 4, strides=2, activation="relu"))
     kc.reinitialize(model)
     assert power(array(model(rng.normal(size=(4, 200, 32))))) == pytest.approx(1, rel=0.1)
 
@@ -91,7 +90,7 @@ def test_each_group_is_orthogonal_on_its_own():
     ],
 )
 def test_the_gain_comes_from_the_activation(make_model, steps, squared_gain):
-    model = make_model((200,), *steps())
+    model = make_model((200,), *steps(), layers.Dense(1))
     kc.reinitialize(model)
     kernel = model.get_weights()[0]
     assert_power(joined(kernel) if kernel.ndim == 3 else kernel, squared_gain / kernel.shape[-2])

@@ -150,17 +150,24 @@ def test_other_kernels_get_the_default_rule_and_the_result_says_why():
     changes = kc.reinitialize(model, scheme="mirrored", seed=1)
     assert_same_weights(model.layers[1], frozen)
     assert not array(model.layers[0].bias).any()
-    for name, reason, squared_gain in [
-        ("odd", "odd", 2),
-        ("tanh", "tanh", 2.536),
-        ("head", "output", 1),
-    ]:
+    for name, reason, squared_gain in [("odd", "odd", 2), ("tanh", "tanh", 2.536)]:
         assert reason in changes.changed[name].partition(":")[0]
         kernel = array(model.get_layer(name).kernel)
         assert_power(kernel, squared_gain / len(kernel))
+    assert changes.changed["head"].startswith("not mirrored, as it is the output layer")
     first = model.get_weights()
     kc.reinitialize(model, scheme="mirrored", seed=1)
     assert_same_weights(model, first)
+
+
+def test_a_bias_that_holds_step_sizes_is_kept():
+    steps = kc.LogUniformStep(inverse_of="softplus")
+    model = sequential(
+        (8,), layers.Dense(8, "relu"), layers.Dense(32, "softplus", True, "he_normal", steps)
+    )
+    bias = model.get_weights()[-1]
+    kc.reinitialize(model, scheme="mirrored")
+    assert_array_equal(model.get_weights()[-1], bias)
 
 
 @pytest.mark.parametrize("units", [2, 4])
@@ -175,7 +182,7 @@ def test_audit_does_not_take_a_small_mirror_for_a_fault(units):
     ("arguments", "message"),
     [
         ({"scheme": "mirrored"}, "Nothing in this model can be mirrored.*tanh does not allow"),
-        ({"scheme": "mirror"}, "'mirrored', 'pytorch', 'reset'.*'mirror'"),
+        ({"scheme": "mirror"}, "'local', 'mirrored', 'pytorch', 'reset'.*'mirror'"),
         ({"scheme": "reset", "initializer": "he_normal"}, "only one of the two"),
         ({"initializer": "mirrored"}, "scheme='mirrored'"),
     ],

@@ -182,3 +182,25 @@ def test_all_or_nothing():
     with pytest.raises(KeyboardInterrupt):
         kc.reinitialize(model, scheme="reset")
     assert_same_weights(model, before)
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_a_quantized_layer_is_kept(mode):
+    model = sequential((8,), layers.Dense(8, name="dense"))
+    model.quantize(mode)
+    before = model.get_weights()
+    for scheme in ("reset", "pytorch", None):
+        changes = kc.reinitialize(model, scheme=scheme)
+        assert not changes.changed
+        assert "quantized" in changes.skipped["dense"]
+    assert_same_weights(model, before)
+
+
+def test_only_the_factors_of_lora_are_reset():
+    model = sequential((8,), dense := layers.Dense(8))
+    dense.enable_lora(2)
+    for weight in model.weights:
+        weight.assign(np.full(weight.shape, 7.0))
+    kc.reinitialize(model, scheme="reset")
+    kept = {weight.name for weight in model.weights if (array(weight) == 7).all()}
+    assert kept == {"kernel", "bias"}

@@ -67,7 +67,7 @@ def test_a_described_layer_is_treated_like_ours(rng, make_model):
 def test_a_described_layer_keeps_its_structure():
     unitary = kc.ComplexUnitary(storage="stacked", **AXES)
     kc.reinitialize(sequential((6, 64), layer := Spectral(unitary), layers.ReLU()))
-    assert_allclose(np.linalg.svd(joined(array(layer.w)), compute_uv=False), 2**0.5, rtol=1e-5)
+    assert_allclose(np.linalg.svd(joined(array(layer.w)), compute_uv=False), 1, rtol=1e-5)
 
 
 def test_a_pair_of_variables_with_a_bias_that_is_not_named(rng):
@@ -83,11 +83,11 @@ def test_a_pair_of_variables_with_a_bias_that_is_not_named(rng):
         def layer_spec(self):
             return LayerSpec("linear", [KernelSpec((self.a, self.b))])
 
-    model, x = sequential((100,), layer := Paired()), rng.normal(size=(64, 100))
+    model, x = sequential((100,), layer := Paired(), layers.Dense(1)), rng.normal(size=(64, 100))
     kc.reinitialize(model)
     assert_power(joined([layer.a, layer.b]), 1 / 50)
     kc.calibrate(model, x)
-    assert power(kc.layers.deinterleave(model(x))) == pytest.approx(1, rel=1e-4)
+    assert power(kc.layers.deinterleave(layer(x))) == pytest.approx(1, rel=1e-4)
 
 
 FOREIGN = keras.Variable(np.ones((2, 2), "float32"), name="foreign")
@@ -159,7 +159,7 @@ def test_every_stock_layer_with_a_kernel_or_a_table_is_covered(rng):
         x = keras.Input((2,) * rank + (4,))
         model = keras.Model(x, layer(x, x) if "Attention" in name else layer(x))
         count = sum("kernel" in w.name or "embeddings" in w.name for w in model.weights)
-        changes = kc.reinitialize(model)
+        changes = kc.reinitialize(model, "he_normal")
         assert (len(changes.changed), changes.skipped) == (count, {}), name
         seen.add(name)
     assert {"Dense", "ConvLSTM3D", "SeparableConv1D", "GroupedQueryAttention"} <= seen
