@@ -8,6 +8,7 @@ import pytest
 from helpers import array, complex_normal
 from numpy.testing import assert_allclose, assert_array_equal
 from references import assert_like_reference, value_and_gradient
+from scipy.signal import lfilter
 
 from keras_cinit import layers, losses, metrics, ops
 from keras_cinit.layers import deinterleave, interleave
@@ -61,8 +62,11 @@ ROWS = {
     ),
     **{name: over_bins(name) for name in ("fftn", "ifftn", "rfftn", "fftshift", "ifftshift")},
     "irfftn": over_bins("irfftn", shape=[9]),
+    "recurrence": Row(
+        lambda x: ops.recurrence(x, [0.0, 0.5]), lambda z: lfilter([1], [1, -0.5j], z, 1), False
+    ),
 }
-WITH_CONSTANTS = ("complex", "multiply", "einsum")
+WITH_CONSTANTS = ("complex", "multiply", "einsum", "recurrence")
 each_operation = pytest.mark.parametrize("name", ROWS)
 
 

@@ -23,8 +23,11 @@ from keras_cinit import layers
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def everything():
-    """A model with every registered class in it, as in the newest fixture."""
+def everything(with_constants=True):
+    """A model with every registered class in it, as in the newest fixture.
+
+    An .h5 file holds no constant operands.
+    """
     chain = [
         layers.ToInterleaved(),
         layers.ComplexConv3D(2, 2, kernel_initializer=kc.ComplexDeltaUnitary(2.0, seed=1)),
@@ -45,6 +48,27 @@ def everything():
         layers.ComplexLayerNormalization(),
         layers.ComplexActivation("zrelu"),
         layers.ComplexMaxPooling1D(),
+        lambda x: kc.ops.recurrence(x, [0.25, 0.5]) if with_constants else x,
+        layers.LRU(3, 0.5, 0.9, 3.0),
+        layers.S5(2, "inv", 0.1, 1.0),
+        keras.layers.Bidirectional(layers.ComplexGRU(2, return_sequences=True, dropout=0.1)),
+        layers.ComplexLSTM(2, return_sequences=True, go_backwards=True),
+        keras.layers.RNN([layers.ComplexGRUCell(2), layers.ComplexLSTMCell(2)], True),
+        lambda x: layers.ComplexMultiHeadAttention(2, 2, 3)(x, x, use_causal_mask=True),
+        layers.SpectralConv1D(12, 2),
+        keras.layers.Reshape((4, 4, 3)),
+        layers.SpectralConv2D(6, (1, 2)),
+        keras.layers.Reshape((4, 4, 3, 2)),
+        layers.SpectralConv3D(1, 2),
+        keras.layers.Flatten(),
+        layers.STFT(4, 2, [0.5, 1, 2, 1]),
+        lambda x: kc.ops.fftshift(kc.ops.polar(kc.ops.real(x), kc.ops.imag(x)), [1]),
+        lambda x: layers.InverseSTFT(4, 2)(x, length=48),
+        keras.layers.Reshape((8, 6)),
+        lambda x: kc.ops.irfftn(
+            kc.ops.ifftshift(kc.ops.rfftn(x, [1], "ortho"), [1]), [8], [1], "ortho"
+        ),
+        lambda x: kc.ops.einsum("bti,bsi->bti", x, x),
         layers.ComplexDropout(0.1),
         layers.ComplexDense(
             3,
@@ -100,7 +124,7 @@ def test_released_files_still_open(name):
 @pytest.mark.slow
 @pytest.mark.skipif(OTHER_BACKEND == BACKEND, reason="needs a second backend")
 def test_every_class_loads_on_another_backend(z, tmp_path):
-    model = everything()
+    model = everything(with_constants=False)
     y = array(model(z))
     np.savez(tmp_path / "expected.npz", z, y, model.evaluate(z, y + 1, verbose=0))
     model.save(tmp_path / "model.keras")

@@ -130,9 +130,9 @@ def _by_a_matrix(pairs: Tensor, axis: int, norm: str, inverse: bool) -> Tensor:
         _divisor(length, norm, inverse),
     )
     cos, sin = ops.cos(angles) / divisor, ops.sin(angles) / divisor
-    real, imag = (ops.moveaxis(part, axis, -1) for part in ops.unstack(pairs, 2, axis=-1))
+    real, imag = (ops.swapaxes(part, axis, -1) for part in ops.unstack(pairs, 2, axis=-1))
     parts = real @ cos - imag @ sin, real @ sin + imag @ cos
-    return arrays().stack([ops.moveaxis(part, -1, axis) for part in parts], -1)
+    return arrays().stack([ops.swapaxes(part, axis, -1) for part in parts], -1)
 
 
 def _in_tensorflow(z: Tensor, axes: list[int], norm: str, inverse: bool) -> Tensor:

@@ -10,6 +10,7 @@ from keras_cinit.ops.arithmetic import abs, angle, complex, conj, imag, multiply
 from keras_cinit.ops.fourier import fftn, fftshift, ifftn, ifftshift, irfftn, rfftn
 from keras_cinit.ops.operation import ComplexOperation as ComplexOperation
 from keras_cinit.ops.products import einsum
+from keras_cinit.ops.scan import recurrence
 
 __all__ = [
     "abs",
@@ -26,5 +27,6 @@ __all__ = [
     "multiply",
     "polar",
     "real",
+    "recurrence",
     "rfftn",
 ]

@@ -33,18 +33,48 @@ ROWS = {
     "ModReLU": ("activation", 1, {"bias_initializer": Constant(-0.25)}),
     "Modulus": ("activation", 1, {}),
     "ToInterleaved": ("passthrough", 1, {}),
+    "LRU": ("recurrent", 1, {"units": 3, "r_min": 0.5, "max_phase": 1.0}),
+    "S5": ("recurrent", 1, {"units": 3, "kind": "lin", "dt_max": 0.5}),
+    "ComplexGRU": ("linear", 1, {"units": 3, "go_backwards": True, "dropout": 0.1}),
+    "ComplexLSTM": ("linear", 1, {"units": 3, "return_sequences": True}),
+    "ComplexGRUCell": ("linear", 1, {"units": 3, "use_bias": False}),
+    "ComplexLSTMCell": ("linear", 1, {"units": 3, "unit_forget_bias": False}),
+    "ComplexMultiHeadAttention": ("attention", 1, {"num_heads": 2, "key_dim": 3}),
+    "STFT": ("opaque", 0, {"frame_length": 4, "frame_step": 2, "window": np.arange(4)}),
+    "InverseSTFT": ("opaque", 2, {"frame_length": 4, "frame_step": 2}),
+    "SpectralConv1D": ("linear", 1, {"filters": 3, "modes": 2}),
+    "SpectralConv2D": ("linear", 2, {"filters": 2, "modes": (1, 2)}),
+    "SpectralConv3D": ("linear", 3, {"filters": 1, "modes": 2}),
 }
+# These read their features as real ones, of any number.
+OF_REAL_FEATURES = {"LRU", "S5", "STFT", "SpectralConv1D", "SpectralConv2D", "SpectralConv3D"}
 each_layer = pytest.mark.parametrize("name", ROWS)
 each_layer_of_real_input = pytest.mark.parametrize("name", sorted({*ROWS} - {"ToInterleaved"}))
 
 
+@keras.saving.register_keras_serializable("tests")
+class SelfAttention(layers.ComplexMultiHeadAttention):
+    """Takes one tensor, as the other layers do."""
+
+    def build(self, query_shape):
+        super().build(query_shape, query_shape)
+
+    def call(self, query, training=None):
+        return super().call(query, query, training=training)
+
+    def compute_output_spec(self, query, training=None):
+        return super().compute_output_spec(query, query)
+
+
 def make(name, **options):
-    return getattr(layers, name)(**ROWS[name][2] | options)
+    cls = SelfAttention if name == "ComplexMultiHeadAttention" else getattr(layers, name)
+    layer = cls(**ROWS[name][2] | options)
+    return keras.layers.RNN(layer, **options) if name.endswith("Cell") else layer
 
 
 def data(name, channels=4):
     """Multiples of 1/16, which half precision holds exactly."""
-    shape = (2, *[3] * ROWS[name][1], channels)
+    shape = (2, *[3] * ROWS[name][1], 2 if name == "InverseSTFT" else channels)
     x = np.random.default_rng(0).integers(-32, 32, shape) / 16
     return (x + 1j).astype("complex64") if name == "ToInterleaved" else x.astype("float32")
 
@@ -89,9 +119,9 @@ def assert_loads(folder, backend, pattern):
     script = f"""
         import pathlib
         import keras, numpy as np
-        import keras_cinit
+        from keras_cinit import layers
 
-{textwrap.indent(inspect.getsource(Chain), " " * 8)}
+{textwrap.indent(inspect.getsource(Chain) + inspect.getsource(SelfAttention), " " * 8)}
         for path in sorted(pathlib.Path({str(folder)!r}).glob({pattern!r})):
             if path.suffix == ".npz":
                 continue
@@ -130,11 +160,11 @@ def test_shape_role_and_config(name):
     layer, x = make(name), data(name)
     shape = tuple(layer(x).shape)
     assert layer(placeholder(x)).shape == (None, *shape[1:])
-    spec = layer.layer_spec()
+    spec = getattr(layer, "cell", layer).layer_spec()
     assert spec.role == ROWS[name][0]
-    assert [kernel.weight.path for kernel in spec.kernels] == [
-        weight.path for weight in layer.weights if weight.name == "kernel"
-    ]
+    kernels = [weight.path for weight in layer.weights if weight.name.endswith("kernel")]
+    described = sorted(kernel.weight.path for kernel in spec.kernels)
+    assert described == ([] if spec.role == "attention" else sorted(kernels))  # its parts list them
     assert layer.from_config(layer.get_config()).get_config() == layer.get_config()
 
 
@@ -200,7 +230,7 @@ def test_all_train(policy, jit_compile):
 def test_finite_on_degenerate_data(name):
     layer, x = make(name), data(name)[:1]  # a batch of one
     layer.build(x.shape)
-    real, equal = x * [1, 0, 1, 0], np.repeat(x[..., ::2], 2, -1)
+    real, equal = x * (np.arange(x.shape[-1]) % 2 == 0), np.repeat(x[..., ::2], 2, -1)
 
     differentiate = differentiated(lambda x: layer(x, training=True))
     for case in (0 * x, real, equal, 1e6 * equal):
@@ -216,12 +246,33 @@ def test_integer_samples(name):
 @each_layer_of_real_input
 def test_bad_input_is_refused(name):
     odd, z = data(name, channels=7), data(name).astype("complex64")
-    for x in (odd, placeholder(odd)):
+    for x in (odd, placeholder(odd)) if name not in {*OF_REAL_FEATURES, "InverseSTFT"} else ():
         with pytest.raises(ValueError, match="interleaved.*even size, not 7"):
             make(name)(x)
-    for x in (z, placeholder(z)):
+    # Keras's RNN does not show a placeholder to its cell.
+    for x in (z,) if name.endswith("Cell") else (z, placeholder(z)):
         with pytest.raises(TypeError, match="interleave.*ToInterleaved.*complex64"):
             make(name)(x)
+
+
+# The settings under which a layer commutes with a turn of the phase, as in the manual.
+TURNING = {
+    **{name: {"use_bias": False, "activation": None} for name in ROWS if "ComplexConv" in name},
+    **{name: {"use_bias": False} for name in ("ComplexDense", "ComplexMultiHeadAttention")},
+    **{name: {} for name in ROWS if re.search("GRU|LSTM|Pooling|Dropout|ModReLU", name)},
+    "ComplexLayerNormalization": {"center": False},
+}
+
+
+@pytest.mark.parametrize("name", [*TURNING, "ComplexBatchNormalization", "ComplexActivation"])
+def test_commutes_with_a_turn_of_the_phase(name, rng):
+    """With any weights that training could reach."""
+    layer, z = make(name, **TURNING.get(name, {})), layers.deinterleave(data(name))
+    layer.build(data(name).shape)
+    layer.set_weights([w + 0.1 * rng.normal(size=w.shape) for w in layer.get_weights()])
+    turn = np.complex64(np.exp(1j))
+    y, turned = (layers.deinterleave(layer(layers.interleave(each))) for each in (z, turn * z))
+    assert np.allclose(turned, turn * y, atol=1e-4) == (name in TURNING)
 
 
 @only_on("torch")
@@ -229,9 +280,10 @@ def test_bad_input_is_refused(name):
 def test_torch_compile_needs_one_graph():
     import torch
 
-    x, graphs = [torch.tensor(data(name)) for name in ROWS], []
-    inputs = [placeholder(data(name)) for name in ROWS]
-    outputs = [make(name)(h) for name, h in zip(ROWS, inputs, strict=True)]
+    names = [name for name in ROWS if not name.endswith("Cell")]  # Keras's RNN splits the graph
+    x, graphs = [torch.tensor(data(name)) for name in names], []
+    inputs = [placeholder(data(name)) for name in names]
+    outputs = [make(name)(h) for name, h in zip(names, inputs, strict=True)]
     model = keras.Model(inputs, [*outputs, ops.angle(ops.fftn(outputs[0], [1]))])
 
     def count(graph, _):

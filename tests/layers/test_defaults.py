@@ -225,10 +225,16 @@ def test_functions_of_one_and_of_two_tensors_are_not_confused():
 
 
 # Keras's options for low-rank training, quantization and renormalization do not apply.
-NOT_OURS = ("lora", "quantization", "renorm", "synchronized", "rms_scaling", "kwargs")
+NOT_OURS = ("lora", "quantization", "renorm", "synchronized", "rms_scaling", "use_gate", "kwargs")
+# The gated layers have no `activation`, so they take all that would follow it by keyword.
+LIKE_STOCK = [
+    name
+    for name in layers.__all__
+    if name.startswith("Complex") and "GRU" not in name and "LSTM" not in name
+]
 
 
-@pytest.mark.parametrize("name", [name for name in layers.__all__ if name.startswith("Complex")])
+@pytest.mark.parametrize("name", LIKE_STOCK)
 def test_arguments_are_those_of_the_stock_layer(name):
     def parameters(cls):
         found = inspect.signature(cls.__init__).parameters.values()

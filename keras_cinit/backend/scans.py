@@ -1,0 +1,239 @@
+"""h[t] = λ·h[t−1] + x[t] from a state of zero, in the way that suits each backend.
+
+x and h are (batch, steps, 2n) and λ is (2n,), all interleaved. The gradient g of x is the same
+recurrence, backwards, with the conjugate of λ. That of λ is the sum of g[t]·conj(h[t−1]).
+
+TensorFlow and PyTorch pay for each operation that they start, so they cut the sequence into about
+√steps blocks, and run those side by side: once from zero, to find what each block adds to the
+state, and again from the state that each block really starts in.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_cinit.backend.exporting import real_only_format
+from keras_cinit.backend.loops import loop, with_known_shape
+from keras_cinit.backend.tensors import Tensor, arrays
+
+_BACKEND = keras.config.backend()
+
+
+def scan(x: Tensor, eigenvalues: Tensor) -> Tensor:
+    """Return every state. The operands are float32 or float64."""
+    if x.shape[1] == 1:
+        # An exporter may have put 1 for an unknown length. Then this fails on any other length.
+        return arrays().reshape(x, (ops.shape(x)[0], 1, x.shape[2]))
+    return _scan(x, eigenvalues)
+
+
+def times(eigenvalues: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return the function h ↦ λ·h."""
+    reshape, stack = arrays().reshape, arrays().stack
+    real, imag = ops.unstack(reshape(eigenvalues, (-1, 2)), axis=1)
+    same, crossed = (reshape(stack(pair, 1), (-1,)) for pair in ([real, real], [-imag, imag]))
+    return lambda h: same * h + crossed * _swapped(h)
+
+
+def _swapped(h: Tensor) -> Tensor:
+    *others, width = ops.shape(h)
+    pairs = arrays().reshape(h, (*others, width // 2, 2))
+    return arrays().reshape(ops.flip(pairs, len(others) + 1), (*others, width))
+
+
+def _conjugate(eigenvalues: Tensor) -> Tensor:
+    real, imag = ops.unstack(arrays().reshape(eigenvalues, (-1, 2)), axis=1)
+    return arrays().reshape(arrays().stack([real, -imag], 1), (-1,))
+
+
+def _from_products(same: Tensor, crossed: Tensor) -> Tensor:
+    """Return the sum of g·conj(h), from the sums of g * h and of g * swapped(h)."""
+    (rr, ii), (ri, ir) = (
+        ops.unstack(arrays().reshape(s, (-1, 2)), axis=1) for s in (same, crossed)
+    )
+    return arrays().reshape(arrays().stack([rr + ii, ir - ri], 1), (-1,))
+
+
+def _by_doubling(x: Tensor, eigenvalues: Tensor) -> Tensor:
+    """Take log₂(steps) passes of plain arithmetic, which any compiler or exporter can follow."""
+    reach = 1
+    while reach < x.shape[1]:
+        multiply = times(eigenvalues)
+        x = ops.concatenate([x[:, :reach], x[:, reach:] + multiply(x[:, :-reach])], 1)
+        eigenvalues, reach = multiply(eigenvalues), 2 * reach
+    return x
+
+
+_scan = _by_doubling
+
+if _BACKEND == "jax":
+    import jax
+    from jax import lax
+
+    def _in_place(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
+        """Overwrite x step by step. `lax.scan` would transpose all of it, there and back."""
+        steps, multiply = x.shape[1], times(eigenvalues)
+
+        def step(count: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            (h, x), t = carry, steps - 1 - count if reverse else count
+            h = multiply(h) + lax.dynamic_slice_in_dim(x, t, 1, 1)
+            return h, lax.dynamic_update_slice_in_dim(x, h, t, 1)
+
+        return lax.fori_loop(0, steps, step, (arrays().zeros_like(x[:, :1]), x))[1]
+
+    @jax.custom_vjp
+    def _in_jax(x: Tensor, eigenvalues: Tensor) -> Tensor:
+        return _in_place(x, eigenvalues, False)
+
+    def _forward(x: Tensor, eigenvalues: Tensor) -> tuple[Tensor, Any]:
+        h = _in_place(x, eigenvalues, False)
+        return h, (h, eigenvalues)
+
+    def _backward(saved: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        h, eigenvalues = saved
+        g = _in_place(upstream, _conjugate(eigenvalues), True)
+
+        def add(t: Tensor, sums: Any) -> Any:  # on a CPU, XLA's own sum is several times slower
+            now, before = (lax.dynamic_slice_in_dim(a, i, 1, 1) for a, i in ((g, t), (h, t - 1)))
+            return sums[0] + now * before, sums[1] + now * _swapped(before)
+
+        sums = lax.fori_loop(1, h.shape[1], add, (arrays().zeros_like(h[:, :1]),) * 2)
+        return g, _from_products(*(total.sum((0, 1)) for total in sums))
+
+    _in_jax.defvjp(_forward, _backward)
+    _scan = jax.jit(_in_jax)
+
+elif _BACKEND == "tensorflow":
+    import tensorflow as tf
+
+    def _can_be_complex() -> bool:
+        """Complex views are twice as fast, but neither XLA nor ONNX nor LiteRT has them."""
+        return not (real_only_format() or tf.__internal__.get_enclosing_xla_context())
+
+    def _view(x: Tensor) -> Tensor:
+        *others, width = ops.shape(x)
+        dtype = tf.complex128 if x.dtype == tf.float64 else tf.complex64
+        return tf.bitcast(tf.reshape(x, (*others, width // 2, 2)), dtype)
+
+    def _in_blocks(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
+        (batch, steps, width), given = ops.shape(x), x
+        one = tf.tile(tf.constant([1, 0], x.dtype), [width // 2])
+        if _can_be_complex():
+            x, eigenvalues, one = map(_view, (x, eigenvalues, one))
+
+        def product(factor: Tensor) -> Callable[[Tensor], Tensor]:
+            return factor.__mul__ if factor.dtype.is_complex else times(factor)
+
+        if isinstance(steps, int):
+            root = math.isqrt(steps)  # and a size that divides the length spares two copies
+            size = next((n for n in range(root, root // 2, -1) if steps % n == 0), root)
+        else:
+            size = tf.cast(tf.sqrt(tf.cast(steps, "float32")), "int32") + 1
+        blocks, multiply = (steps + size - 1) // size, product(eigenvalues)
+        x = tf.pad(x, [(0, 0), (0, blocks * size - steps), (0, 0)])
+        rows = tf.transpose(tf.reshape(x, (batch, blocks, size, ops.shape(x)[2])), (2, 1, 0, 3))
+        zeros = tf.zeros_like(rows[0])
+
+        def advance(states: list[Tensor], row: Any) -> list[Tensor]:
+            return [multiply(states[0]) + row[0], *map(multiply, states[1:])]
+
+        (added, power), _ = loop(advance, [zeros, one], [rows], reverse=reverse, keep=False)
+        across = product(power)
+        _, ends = loop(lambda h, a: [across(h[0]) + a[0]], [zeros[0]], [added], reverse=reverse)
+        starts = tf.concat([ends[1:], zeros[:1]] if reverse else [zeros[:1], ends[:-1]], 0)
+        _, h = loop(advance, [starts], [rows], reverse=reverse)
+        h = tf.transpose(h, (2, 1, 0, 3))
+        h = tf.bitcast(h, given.dtype) if h.dtype.is_complex else h
+        return with_known_shape(
+            tf.reshape(h, (batch, blocks * size, width))[:, :steps], given.shape
+        )
+
+    @tf.custom_gradient
+    def _in_tensorflow(x: Tensor, eigenvalues: Tensor) -> tuple[Tensor, Any]:
+        h = _in_blocks(x, eigenvalues, False)
+
+        def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
+            upstream = with_known_shape(tf.convert_to_tensor(upstream), x.shape)
+            g = _in_blocks(upstream, _conjugate(eigenvalues), True)
+            now, before = g[:, 1:], h[:, :-1]
+            if _can_be_complex():
+                total = tf.reduce_sum(_view(now) * tf.math.conj(_view(before)), (0, 1))
+                return g, tf.reshape(tf.bitcast(total, g.dtype), (-1,))
+            sums = (tf.reduce_sum(now * other, (0, 1)) for other in (before, _swapped(before)))
+            return g, _from_products(*sums)
+
+        return h, backward
+
+    _scan = _in_tensorflow
+
+elif _BACKEND == "torch":
+    import torch
+
+    def _as_complex(x: Tensor) -> Tensor:
+        # A complex view must start at an even offset, and a slice may not.
+        x = x.clone() if x.storage_offset() % 2 else x
+        return torch.view_as_complex(x.contiguous().view(-1, 2)).view(*x.shape[:-1], -1)
+
+    class _InBlocks(torch.autograd.Function):
+        @staticmethod
+        def forward(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
+            result = torch.empty(x.shape, dtype=x.dtype, device=x.device)
+            x, out, factor = map(_as_complex, (x, result, eigenvalues))
+            order, size = -1 if reverse else 1, math.isqrt(x.shape[1])
+            blocks, spare = divmod(x.shape[1], size)
+            start, rest = (spare, 0) if reverse else (0, blocks * size)
+            rows, out_rows = (
+                z.narrow(1, start, blocks * size).unflatten(1, (blocks, size)).unbind(2)[::order]
+                for z in (x, out)
+            )
+            added, power = rows[0].clone(), factor
+            for row in rows[1:]:
+                torch.addcmul(row, added, factor, out=added)
+                power = power * factor
+            h = torch.zeros_like(added)
+            starts, gains = h.unbind(1)[::order], added.unbind(1)[::order]
+            for before, gain, after in zip(starts, gains, starts[1:], strict=False):
+                torch.addcmul(gain, before, power, out=after)
+            for row, out_row in zip(rows, out_rows, strict=True):
+                h = torch.addcmul(row, h, factor, out=out_row)
+            for t in range(rest, rest + spare)[::order]:
+                torch.addcmul(x[:, t], out[:, t - order], factor, out=out[:, t])
+            return result
+
+        @staticmethod
+        def setup_context(context: Any, inputs: Any, h: Tensor) -> None:
+            context.save_for_backward(inputs[1], h)
+            context.reverse = inputs[2]
+
+        @staticmethod
+        def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
+            eigenvalues, h = context.saved_tensors
+            g = _InBlocks.apply(upstream, _conjugate(eigenvalues), not context.reverse)
+            now, before = _as_complex(g), _as_complex(h)
+            early, late = slice(None, -1), slice(1, None)
+            cuts = (early, late) if context.reverse else (late, early)
+            # In pieces, whose products stay in the cache.
+            size = 2 * math.isqrt(h.shape[1])
+            pieces = (z[:, cut].split(size, 1) for z, cut in zip((now, before), cuts, strict=True))
+            total = sum((a * b.conj()).sum((0, 1)) for a, b in zip(*pieces, strict=True))
+            return g, torch.view_as_real(total).flatten(), None
+
+        @staticmethod
+        def vmap(info: Any, axes: Any, x: Tensor, eigenvalues: Tensor, reverse: bool) -> Any:
+            """Take the mapped axis for more features."""
+            operands = [
+                (a.expand(info.batch_size, *a.shape) if axis is None else a.movedim(axis, 0))
+                for a, axis in zip((x, eigenvalues), axes, strict=False)
+            ]
+            h = _InBlocks.apply(*(a.movedim(0, -2).flatten(-2) for a in operands), reverse)
+            return h.unflatten(-1, (info.batch_size, -1)), 2
+
+    def _in_torch(x: Tensor, eigenvalues: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or not x.numel():
+            return _by_doubling(x, eigenvalues)
+        return _InBlocks.apply(x, eigenvalues, False)
+
+    _scan = _in_torch
