@@ -250,8 +250,10 @@ class ComplexMultiHeadAttention(InterleavedLayer):
         training: Any,
         with_scores: bool,
     ) -> tuple[Tensor, Tensor]:
-        scale, drops = math.sqrt(2 / self.key_dim), training and self.dropout
+        q, drops = q * math.sqrt(2 / self.key_dim), training and self.dropout
         fused = not (drops or with_scores) and self.key_dim == self.value_dim
+        # JAX has no fused kernel for float16 on a CPU.
+        fused = fused and (self.compute_dtype != "float16" or bool(self.flash_attention))
         if self.sliding_window or (causal and (masks or not fused)):
             ago = (ops.arange(ops.shape(q)[1])[:, None] - ops.arange(ops.shape(k)[1]))[None, None]
             if causal:
@@ -261,8 +263,8 @@ class ComplexMultiHeadAttention(InterleavedLayer):
         mask = functools.reduce(ops.logical_and, masks) if masks else None
         if fused:
             options = {"is_causal": causal and not masks, "flash_attention": self.flash_attention}
-            return ops.dot_product_attention(q, k, v, mask=mask, scale=scale, **options), None
-        logits = ops.einsum("bqhd,bkhd->bhqk", q * scale, k)
+            return ops.dot_product_attention(q, k, v, mask=mask, scale=1.0, **options), None
+        logits = ops.einsum("bqhd,bkhd->bhqk", q, k)
         if mask is None:
             scores = ops.softmax(logits)
         else:
