@@ -37,7 +37,8 @@ def _chains(plan: Plan, signals: dict[Node, Signal]) -> list[list[Signal]]:
             continue
         is_linked = [len(value.users) + value.is_output for value in node.inputs] == [1]
         chain = chain_of[node] = chain_of.get(node.inputs[0].source, []) if is_linked else []
-        if node.kernels and node in signals and not plan.routes[node].is_an_end:
+        is_hidden = node.kernels and not (node.looks_up or plan.routes[node].is_an_end)
+        if is_hidden and node in signals:
             chains += [] if chain else [chain]
             chain.append(signals[node])
     return chains

@@ -17,7 +17,7 @@ from keras_cinit.models.checking import Check
 from keras_cinit.models.planning.rules import standing_obstacle
 from keras_cinit.models.reinitialize import default
 from keras_cinit.models.reinitialize.drawing import Draw, Redrawing, haar, independent, normal
-from keras_cinit.models.reinitialize.streams import Projections, NotLocal, Stream, find_streams
+from keras_cinit.models.reinitialize.streams import NotLocal, Projections, Stream, find_streams
 from keras_cinit.models.running.probe import Probe
 from keras_cinit.models.structure.kernels import Kernel
 from keras_cinit.models.structure.power import as_array, power_of

@@ -266,7 +266,9 @@ class Tracer:
 
             def fill(x: Any) -> Any:
                 if not isinstance(x, KerasTensor):
-                    return x
+                    # A constant for each example, such as sampled noise, must fit any batch.
+                    has_examples = ops.is_tensor(x) and len(x.shape) == len(signals[0].shape)
+                    return x[:1] if has_examples and x.shape[0] != signals[0].shape[0] else x
                 is_signal = self.values[id(x)][1] is not None
                 return next(remaining) if is_signal else ops.ones((1, *x.shape[1:]), x.dtype)
 

@@ -162,3 +162,13 @@ def test_no_package_imports_one_that_imports_it():
         own = path.relative_to(root).parts[0].removesuffix(".py")
         imported = re.findall(r"from keras_cinit\.models\.(\w+)", path.read_text("utf-8"))
         assert max(map(order.index, [own, *imported])) == order.index(own), path
+
+
+def test_noise_that_is_sampled_for_each_example():
+    class Sampling(keras.Layer):
+        def call(self, log_variance):
+            return ops.exp(log_variance / 2) * keras.random.normal(ops.shape(log_variance), seed=1)
+
+    model = sequential((5, 8), layers.Dense(2), Sampling(), layers.Dense(2))
+    assert not kc.audit(model, X).findings
+    assert len(kc.reinitialize(model).changed) == 2
