@@ -24,6 +24,8 @@ _BACKEND = keras.config.backend()
 
 def scan(x: Tensor, eigenvalues: Tensor) -> Tensor:
     """Return every state. The operands are float32 or float64."""
+    if x.shape[1] == 0:
+        return x
     if x.shape[1] == 1:
         # An exporter may have put 1 for an unknown length. Then this fails on any other length.
         return arrays().reshape(x, (ops.shape(x)[0], 1, x.shape[2]))

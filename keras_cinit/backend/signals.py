@@ -12,16 +12,18 @@ _BACKEND = keras.config.backend()
 
 def from_the_left(matrix: Tensor, x: Tensor) -> Tensor:
     """Return ``matrix @ x[i]`` for each i."""
+    matrix = ops.cast(matrix, x.dtype)
     if _BACKEND in ("jax", "torch"):  # they would transpose x, to make it one large product
-        return ops.broadcast_to(matrix, (x.shape[0], *matrix.shape)) @ x
+        matrix = arrays().broadcast_to(matrix, (x.shape[0], *matrix.shape))
     return matrix @ x
 
 
-def if_at_least(size: Tensor, least: int, x: Tensor, problem: str) -> Tensor:
-    """Return ``x``. A TensorFlow graph first checks a size that it learns only as it runs."""
-    if _BACKEND != "tensorflow":
+def if_at_least(x: Tensor, axis: int, least: int, problem: str) -> Tensor:
+    """Return ``x``. A TensorFlow graph first checks the size of an axis, if it did not know it."""
+    if _BACKEND != "tensorflow" or x.shape[axis] is not None:
         return x
     tf = arrays()
+    size = tf.shape(x)[axis]
     checks = [] if real_only_format() else [tf.debugging.assert_greater_equal(size, least, problem)]
     with tf.control_dependencies(checks):
         # XLA and the exporters have no assertions, but they refuse a negative size.

@@ -240,12 +240,13 @@ class GatedCell(InterleavedLayer, keras.layers.SimpleRNNCell):
         candidate = arrays().reshape(flat, (*others, 2, self.units))
         return [gates if self.bias is None else gates + self.bias.value, candidate]
 
-    def stepper(self, kept: Tensor | None) -> Step:
+    def stepper(self, kept: Tensor | None, dtype: Any) -> Step:
         """Return the function from the states, and a step of `project`, to the new states."""
-        matrix, gate_matrix = _real_matrix(self.recurrent_kernel), self.gate_recurrent_kernel.value
+        matrix = ops.cast(_real_matrix(self.recurrent_kernel), dtype)
+        gate_matrix = ops.cast(self.gate_recurrent_kernel.value, dtype)
         units, reshape, activation = self.units, step_ops.reshape, self.recurrent_activation
         if kept is not None:
-            kept = ops.cast(kept[:, None, ::2], wide_dtype(self))
+            kept = ops.cast(kept[:, None, ::2], dtype)
 
         def step(states: list[Tensor], terms: Sequence[Tensor]) -> list[Tensor]:
             h = states[0] if kept is None else states[0] * kept
@@ -263,11 +264,12 @@ class GatedCell(InterleavedLayer, keras.layers.SimpleRNNCell):
         refuse_complex(self, given)
         for state in given:
             check_state(state, (inputs.shape[0], self.output_size))
-        kept = self.get_dropout_mask(inputs) if training else None
-        step = self.stepper(self.get_recurrent_dropout_mask(given[0]) if training else None)
-        new = step(
-            [by_part(ops.cast(h, wide_dtype(self))) for h in given], self.project(inputs, kept)
+        terms = self.project(inputs, self.get_dropout_mask(inputs) if training else None)
+        dtype, kept = (
+            terms[0].dtype,
+            self.get_recurrent_dropout_mask(given[0]) if training else None,
         )
+        new = self.stepper(kept, dtype)([ops.cast(by_part(h), dtype) for h in given], terms)
         new = [ops.cast(interleaved(h), self.compute_dtype) for h in new]
         return new[0], new if keras.tree.is_nested(states) else new[0]
 

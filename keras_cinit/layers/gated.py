@@ -99,7 +99,8 @@ class _Gated(Recurrent, keras.layers.RNN):
         if valid:  # so that padding, even NaN, reaches no gradient
             x = ops.where(valid[0][..., 0], x, 0)
         terms = cell.project(x, kept(x.shape[-1], cell.dropout))
-        advance = cell.stepper(kept(2 * self.units, cell.recurrent_dropout))
+        dtype = terms[0].dtype  # Keras may have rounded float64 to float32
+        advance = cell.stepper(kept(2 * self.units, cell.recurrent_dropout), dtype)
 
         def masked(states: list[Tensor], terms: Sequence[Tensor]) -> list[Tensor]:
             pairs = zip(advance(states, terms), states, strict=True)
@@ -107,7 +108,7 @@ class _Gated(Recurrent, keras.layers.RNN):
 
         states, outputs = loop(
             masked if valid else advance,
-            list(map(cells.by_part, first)),
+            [ops.cast(cells.by_part(h), dtype) for h in first],
             [*terms, *valid],
             reverse=self.go_backwards,
             keep=self.return_sequences,

@@ -6,6 +6,7 @@ the left leaves the features last, so no large tensor is ever transposed.
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any, ClassVar
 
@@ -16,7 +17,6 @@ from keras_cinit import backend, checks
 from keras_cinit.backend import Tensor, arrays, fourier
 from keras_cinit.backend.data import as_numpy
 from keras_cinit.backend.exporting import real_only_format
-from keras_cinit.backend.kernels import pad
 from keras_cinit.backend.signals import from_the_left, if_at_least
 from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.initializers.variance_scaling import ComplexRayleigh
@@ -64,6 +64,11 @@ _DOCSTRING = """A Fourier operator's layer (Li et al. 2021) over {axes}.
     >>> SpectralConv{rank}D(8, modes=4)(keras.Input({shape})).shape
     {result}
     """
+
+
+def _cut(z: Tensor, axis: int, *places: Any) -> list[Tensor]:
+    bounds = itertools.pairwise([None, *places, None])
+    return [fourier.along(z, axis, slice(*pair)) for pair in bounds]
 
 
 class _OfARealFilter(keras.Initializer):
@@ -163,16 +168,10 @@ class SpectralConv(ComplexLayer):
         self.compute_output_shape(inputs.shape)
         by_fft = max(self.modes) > _MOST_BY_A_MATRIX and not real_only_format()
         x = ops.cast(inputs, wide_dtype(self))
+        for axis, modes in enumerate(self.modes, 2 if self.axis == 1 else 1):
+            x = if_at_least(x, axis, 2 * modes - 1, self._too_many_modes())
         y = windows.with_channels_last(self._by_fft if by_fft else self._by_matrices, x, self.axis)
         return ops.cast(y, self.compute_dtype)
-
-    def _frequencies(self, axis: int, size: Any) -> Tensor:
-        """Return the kept frequencies. A graph checks here a size that it did not know."""
-        modes = self.modes[axis]
-        index = ops.arange(2 * modes - 1, dtype="int32")
-        if not isinstance(size, int):
-            index = if_at_least(size, 2 * modes - 1, index, self._too_many_modes())
-        return index - (modes - 1) if axis else index[:modes]
 
     def _matrix(self, axis: int, size: Any) -> Tensor:
         """Return the real matrix from (part, point) to (frequency, part), over √size.
@@ -180,7 +179,10 @@ class SpectralConv(ComplexLayer):
         Its transpose goes back. Along the first axis the signal has only a real part.
         """
         dtype, points = wide_dtype(self), ops.arange(size, dtype="int32")
-        turns = ops.mod(self._frequencies(axis, size)[:, None] * points, size)
+        frequencies = ops.arange(
+            1 - self.modes[axis] if axis else 0, self.modes[axis], dtype="int32"
+        )
+        turns = ops.mod(frequencies[:, None] * points, size)
         length = ops.cast(size, dtype)
         angles, scale = ops.cast(turns, dtype) * (2 * math.pi / length), ops.rsqrt(length)
         cos, sin = ops.cos(angles) * scale, ops.sin(angles) * scale
@@ -204,17 +206,20 @@ class SpectralConv(ComplexLayer):
 
     def _by_fft(self, x: Tensor) -> Tensor:
         reshape, (batch, *sizes, inputs) = arrays().reshape, ops.shape(x)
-        axes = list(range(self.rank, 0, -1))
-        z = fourier.real_transform(x, axes, "backward")
-        for axis, size in enumerate(sizes):
-            z = ops.take(z, ops.mod(self._frequencies(axis, size), size), axis=axis + 1)
+        others = list(enumerate(zip(self.modes, sizes, strict=True), 1))[1:]
+        z = fourier.real_transform(x, [1], "backward")[:, : self.modes[0]]
+        for axis, (modes, size) in others:  # an FFT has the negative frequencies at the end
+            z = fourier.transform(z, [axis], "backward", inverse=False)
+            positive, _, negative = _cut(z, axis, modes, size + 1 - modes)
+            z = ops.concatenate([negative, positive], axis)
         z = self._mixed(ops.swapaxes(reshape(z, (batch, -1, inputs, 2)), 2, 3))
-        z = reshape(ops.swapaxes(z, 2, 3), (batch, *self._counts, 2 * self.filters))
-        for axis in range(1, self.rank):  # the negative frequencies go to the end
-            widths = [(0, (sizes[n] - self._counts[n]) * (n == axis)) for n in range(self.rank)]
-            z = ops.roll(pad(z, widths), 1 - self.modes[axis], axis + 1)
-        z = reshape(z, (*ops.shape(z)[:-1], self.filters, 2))
-        y = fourier.inverse_real_transform(z, sizes[::-1], axes, "backward")
+        z = reshape(ops.swapaxes(z, 2, 3), (batch, *self._counts, self.filters, 2))
+        for axis, (modes, size) in others:
+            zeros = ops.zeros(resized(ops.shape(z), axis, size + 1 - 2 * modes), z.dtype)
+            negative, positive = _cut(z, axis, modes - 1)
+            z = ops.concatenate([positive, zeros, negative], axis)
+            z = fourier.transform(z, [axis], "backward", inverse=True)
+        y = fourier.inverse_real_transform(z, sizes[:1], [1], "backward")
         return reshape(y, (batch, *sizes, self.filters))
 
     def _mixed(self, spectrum: Tensor) -> Tensor:
@@ -222,9 +227,9 @@ class SpectralConv(ComplexLayer):
         reshape, (batch, _, _, inputs) = arrays().reshape, ops.shape(spectrum)
         count = math.prod(self._counts)
         rows = reshape(ops.transpose(spectrum, (1, 2, 0, 3)), (count, 2 * batch, inputs))
-        kernel = reshape(ops.cast(self.kernel.value, rows.dtype), (2, count, inputs, self.filters))
+        kernel = reshape(self.kernel.value, (2, count, inputs, self.filters))
         by_real, by_imag = (
-            ops.unstack(reshape(rows @ part, (count, 2, batch, self.filters)), 2, axis=1)
+            ops.unstack(reshape(ops.matmul(rows, part), (count, 2, batch, self.filters)), 2, axis=1)
             for part in ops.unstack(kernel)
         )
         parts = [by_real[0] - by_imag[1], by_real[1] + by_imag[0]]
