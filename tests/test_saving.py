@@ -1,4 +1,5 @@
 import copy
+import functools
 import json
 import pickle
 from pathlib import Path
@@ -15,12 +16,18 @@ from helpers import (
     complex_normal,
     run_python,
 )
+from keras.layers import Reshape
 from numpy.testing import assert_allclose
 
 import keras_cinit as kc
 from keras_cinit import layers
 
 FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def added(*steps):
+    """A residual branch. In one long chain, the first layers would hardly show in the output."""
+    return lambda x: keras.layers.Add()([x, functools.reduce(lambda h, f: f(h), steps, x)])
 
 
 def everything(with_constants=True):
@@ -48,27 +55,26 @@ def everything(with_constants=True):
         layers.ComplexLayerNormalization(),
         layers.ComplexActivation("zrelu"),
         layers.ComplexMaxPooling1D(),
-        lambda x: kc.ops.recurrence(x, [0.25, 0.5]) if with_constants else x,
-        layers.LRU(3, 0.5, 0.9, 3.0),
-        layers.S5(2, "inv", 0.1, 1.0),
-        keras.layers.Bidirectional(layers.ComplexGRU(2, return_sequences=True, dropout=0.1)),
-        layers.ComplexLSTM(2, return_sequences=True, go_backwards=True),
-        keras.layers.RNN([layers.ComplexGRUCell(2), layers.ComplexLSTMCell(2)], True),
-        lambda x: layers.ComplexMultiHeadAttention(2, 2, 3)(x, x, use_causal_mask=True),
-        layers.SpectralConv1D(12, 2),
-        keras.layers.Reshape((4, 4, 3)),
-        layers.SpectralConv2D(6, (1, 2)),
-        keras.layers.Reshape((4, 4, 3, 2)),
-        layers.SpectralConv3D(1, 2),
-        keras.layers.Flatten(),
-        layers.STFT(4, 2, [0.5, 1, 2, 1]),
-        lambda x: kc.ops.fftshift(kc.ops.polar(kc.ops.real(x), kc.ops.imag(x)), [1]),
-        lambda x: layers.InverseSTFT(4, 2)(x, length=48),
-        keras.layers.Reshape((8, 6)),
-        lambda x: kc.ops.irfftn(
-            kc.ops.ifftshift(kc.ops.rfftn(x, [1], "ortho"), [1]), [8], [1], "ortho"
+        added(lambda x: kc.ops.recurrence(x, [-0.25, 0.5]) if with_constants else x),
+        added(layers.LRU(3, 0.5, 0.9, 3.0), layers.S5(2, "inv", 0.1, 1.0)),
+        layers.ComplexLayerNormalization(),
+        added(keras.layers.Bidirectional(layers.ComplexGRU(3, return_sequences=True), "sum")),
+        added(layers.ComplexLSTM(3, return_sequences=True, go_backwards=True, dropout=0.1)),
+        added(keras.layers.RNN([layers.ComplexGRUCell(2), layers.ComplexLSTMCell(3)], True)),
+        added(lambda x: layers.ComplexMultiHeadAttention(2, 2, 3)(x, x, use_causal_mask=True)),
+        added(layers.SpectralConv1D(6, 2)),
+        added(Reshape((4, 3, 2)), layers.SpectralConv2D(2, (1, 2)), Reshape((4, 6))),
+        added(Reshape((2, 4, 3, 1)), layers.SpectralConv3D(1, (1, 2, 2)), Reshape((4, 6))),
+        added(
+            keras.layers.Flatten(),
+            layers.STFT(4, 2, [0.25, 0.5, 1, 0.5]),
+            lambda x: kc.ops.fftshift(kc.ops.polar(kc.ops.real(x), kc.ops.imag(x)), [1]),
+            layers.InverseSTFT(4, 2),
+            Reshape((4, 6)),
         ),
+        added(lambda x: kc.ops.irfftn(kc.ops.ifftshift(kc.ops.rfftn(x, [1]), [1]), [4], [1])),
         lambda x: kc.ops.einsum("bti,bsi->bti", x, x),
+        layers.ComplexLayerNormalization(),
         layers.ComplexDropout(0.1),
         layers.ComplexDense(
             3,
@@ -110,6 +116,7 @@ def z(rng):
     [
         "everything",  # every class of release 0.1
         "everything_0_2",  # every class of release 0.2
+        "everything_0_3",  # every class of release 0.3
         "stray_cast",  # a Functional model in which `ToInterleaved` left a `Cast` node
         "old_defaults",  # activations and axes that a new layer would refuse or change
     ],

@@ -3,13 +3,15 @@
 import keras
 import numpy as np
 import pytest
-from helpers import array, complex_normal, kernel_of
+from helpers import BACKEND, array, complex_normal, kernel_of
 from numpy.testing import assert_allclose
 from references import assert_like_reference
 from scipy.special import softmax
 
 from keras_cinit.layers import ComplexMultiHeadAttention, deinterleave, interleave
 from keras_cinit.layers.product import block_kernel
+
+pytestmark = [pytest.mark.slow] * (BACKEND == "jax")  # which compiles each operation
 
 
 def projections(layer):

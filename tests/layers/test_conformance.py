@@ -48,8 +48,21 @@ ROWS = {
 }
 # These read their features as real ones, of any number.
 OF_REAL_FEATURES = {"LRU", "S5", "STFT", "SpectralConv1D", "SpectralConv2D", "SpectralConv3D"}
-each_layer = pytest.mark.parametrize("name", ROWS)
-each_layer_of_real_input = pytest.mark.parametrize("name", sorted({*ROWS} - {"ToInterleaved"}))
+# Each of these takes many operations, and JAX compiles each operation.
+SLOW = re.compile("LRU|S5|GRU|LSTM|Attention|STFT|Spectral")
+
+
+def each_of(names):
+    marks = {
+        name: [pytest.mark.slow] * bool(BACKEND == "jax" and SLOW.search(name)) for name in names
+    }
+    return pytest.mark.parametrize(
+        "name", [pytest.param(name, marks=marks[name]) for name in names]
+    )
+
+
+each_layer = each_of(ROWS)
+each_layer_of_real_input = each_of(sorted({*ROWS} - {"ToInterleaved"}))
 
 
 @keras.saving.register_keras_serializable("tests")
@@ -96,11 +109,22 @@ def test_every_public_layer_has_a_row():
     assert set(ROWS) == set(layers.__all__) - {"interleave", "deinterleave"}
 
 
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param([name for name in ROWS if not SLOW.search(name)], id="quick"),
+        pytest.param(list(filter(SLOW.search, ROWS)), id="sequences", marks=pytest.mark.slow),
+    ],
+)
+def names(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def saved(tmp_path_factory):
+def saved(tmp_path_factory, names):
     """A folder with each layer in each kind of model and of file, and what it predicts."""
     folder, rng = tmp_path_factory.mktemp("saved"), np.random.default_rng(0)
-    for name in ROWS:
+    for name in names:
         for kind, model in models_of(name):
             x = data(name)
             model(x, training=True)
@@ -141,18 +165,18 @@ def assert_loads(folder, backend, pattern):
     return len(run_python(script, backend).split())
 
 
-def test_loads_in_a_new_process(saved):
-    assert assert_loads(saved, BACKEND, "*") == 6 * len(ROWS)
+def test_loads_in_a_new_process(saved, names):
+    assert assert_loads(saved, BACKEND, "*") == 6 * len(names)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", [OTHER_BACKEND, "numpy"])
-def test_loads_on_another_backend(saved, backend):
+def test_loads_on_another_backend(saved, names, backend):
     if backend == BACKEND:
         pytest.skip("needs a second backend")
     if backend == "numpy":
         pytest.importorskip("jax", reason="Keras's NumPy backend convolves with JAX")
-    assert assert_loads(saved, backend, "*-functional.*") == 2 * len(ROWS)
+    assert assert_loads(saved, backend, "*-functional.*") == 2 * len(names)
 
 
 @each_layer
@@ -209,13 +233,13 @@ def test_mixed_precision(name):
         pytest.param("float32", BACKEND != "torch", marks=pytest.mark.slow),
     ],
 )
-def test_all_train(policy, jit_compile):
+def test_all_train(names, policy, jit_compile):
     keras.config.set_dtype_policy(policy)
-    x = [data(name) for name in ROWS]
+    x = [data(name) for name in names]
     inputs = [placeholder(values) for values in x]
     outputs = [
         keras.layers.Flatten()(make(name)(h if name == "ToInterleaved" else layers.ModReLU()(h)))
-        for name, h in zip(ROWS, inputs, strict=True)
+        for name, h in zip(names, inputs, strict=True)
     ]
     model = keras.Model(inputs, keras.ops.concatenate(outputs, -1))
     model.compile("adam", "mse", jit_compile=jit_compile, auto_scale_loss=False)
@@ -264,7 +288,7 @@ TURNING = {
 }
 
 
-@pytest.mark.parametrize("name", [*TURNING, "ComplexBatchNormalization", "ComplexActivation"])
+@each_of([*TURNING, "ComplexBatchNormalization", "ComplexActivation"])
 def test_commutes_with_a_turn_of_the_phase(name, rng):
     """With any weights that training could reach."""
     layer, z = make(name, **TURNING.get(name, {})), layers.deinterleave(data(name))

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from helpers import array, assert_same_weights, power, sequential
+from helpers import BACKEND, array, assert_same_weights, power, sequential
 from numpy.testing import assert_allclose, assert_array_equal
 from references import assert_like_reference, weight_gradients
 from scipy.special import expit
@@ -12,9 +12,14 @@ from keras_cinit import layers
 from keras_cinit.layers import deinterleave, interleave
 
 STATE_SPACES, GATED = ["LRU", "S5"], ["ComplexGRU", "ComplexLSTM"]
-each_layer = pytest.mark.parametrize("name", STATE_SPACES + GATED)
-each_gated = pytest.mark.parametrize("name", GATED)
-each_state_space = pytest.mark.parametrize("name", STATE_SPACES)
+# JAX compiles each operation. The second of each pair shares most of its code with the first.
+SLOW_ON_JAX = [pytest.mark.slow] * (BACKEND == "jax")
+PAIRS = [
+    [first, pytest.param(second, marks=SLOW_ON_JAX)] for first, second in (STATE_SPACES, GATED)
+]
+each_state_space, each_gated, each_layer = (
+    pytest.mark.parametrize("name", names) for names in (*PAIRS, PAIRS[0] + PAIRS[1])
+)
 
 
 def make(name, shape=(2, None, 4), **options):
