@@ -19,6 +19,8 @@ SUITES = [
     "unitary",
     "training",
     "layers",
+    "sequences",
+    "signals",
     "models",
     "tools",
     "memory",

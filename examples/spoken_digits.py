@@ -44,7 +44,8 @@ def recordings(folder):
             yield path
 
 
-def spectrogram(path):
+def waveform(path):
+    """Return the first 0.75 seconds at unit power, and then silence."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -57,12 +58,16 @@ def spectrogram(path):
             raise ValueError("it is silent")
     except Exception as error:
         raise ValueError(f"Cannot use {path} as a WAV recording: {error}") from error
-    z = signal.stft(np.pad(sound, (0, SAMPLES - len(sound))), nperseg=256)[2].T[..., None]
+    return np.pad(sound / sound.std(), (0, SAMPLES - len(sound))).astype("float32")
+
+
+def spectrogram(path):
+    z = signal.stft(waveform(path), nperseg=256)[2].T[..., None]
     z = np.sign(z) * abs(z) ** 0.3  # compress the loudness, and keep the phase
-    return (z / np.sqrt(np.mean(abs(z) ** 2))).astype("complex64")
+    return interleave((z / np.sqrt(np.mean(abs(z) ** 2))).astype("complex64"))
 
 
-def load(path):
+def load(path, read=spectrogram):
     """Return (inputs, digits) for training and for testing. Takes 0 to 4 are the test set."""
     if not (path.is_dir() or zipfile.is_zipfile(path)):
         raise ValueError(f"{path} is neither a folder nor a zip file.")
@@ -73,7 +78,7 @@ def load(path):
         raise ValueError(
             f"{path} needs files such as 7_theo_32.wav, of takes 0-4 and of later ones."
         )
-    x = interleave(np.array([spectrogram(found[name.string]) for name in names]))
+    x = np.array([read(found[name.string]) for name in names])
     y = np.array([int(name["digit"]) for name in names])
     return (x[~tested], y[~tested]), (x[tested], y[tested])
 

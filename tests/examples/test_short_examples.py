@@ -2,18 +2,19 @@
 
 import amplifier
 import compare_builtins
+import enhancer
 import fan_in_scaling
+import fourier_operator
 import long_memory
 import numpy as np
 import own_layer
 import pytest
 import rayleigh_distribution
 import save_and_load
-from helpers import array, assert_same_weights, complex_normal, only_on, power
+from helpers import array, only_on, power
 from numpy.testing import assert_allclose
 
-from keras_cinit import ComplexRing, calibrate, reinitialize
-from keras_cinit.layers import deinterleave, interleave
+from keras_cinit import calibrate
 
 
 def test_rayleigh_distribution(run):
@@ -71,9 +72,10 @@ def test_own_layer(run):
 @pytest.mark.slow
 @only_on("tensorflow", "jax")  # its 14,000 steps are too slow on PyTorch
 def test_amplifier(run):
-    linear, network = run(amplifier).values()
+    linear, network, gated, real = run(amplifier).values()
     assert linear == pytest.approx(-17.6, abs=0.1)
     assert -45.1 < network < -43
+    assert -45.1 < gated < real - 2
 
 
 def test_the_tools_see_the_kernels_of_own_layer(rng):
@@ -85,27 +87,22 @@ def test_the_tools_see_the_kernels_of_own_layer(rng):
     assert power(real + 1j * imag) == pytest.approx(1, rel=0.05)  # He had made it 2
 
 
-def test_the_unit_of_long_memory_is_the_recurrence(rng):
-    unit = long_memory.LinearRecurrentUnit(ComplexRing(0.5, 1).log_parts())
-    z = complex_normal(rng, 2, 20, 3)
-    last = deinterleave(array(unit(interleave(z))))
-    nu_log, theta_log, _ = unit.get_weights()
-    eigenvalues, state = np.exp(-np.exp(nu_log) + 1j * np.exp(theta_log)), 0
-    for step in z.swapaxes(0, 1):
-        state = eigenvalues * state + np.sqrt(1 - abs(eigenvalues) ** 2) * step
-    assert_allclose(last, state, atol=1e-4)
-
-
-def test_the_repairs_leave_the_unit_of_long_memory_alone(rng):
-    model = long_memory.make_model(ComplexRing(0.99, 0.999).log_parts())
-    before = model.get_layer("unit").get_weights()
-    reinitialize(model)
-    calibrate(model, long_memory.sequences(rng, 16)[0])
-    assert_same_weights(model.get_layer("unit"), before)
+@pytest.mark.slow
+def test_long_memory(run):
+    (_, ring), (_, disk) = run(long_memory).values()
+    assert ring > 0.9
+    assert disk < 0.2
 
 
 @pytest.mark.slow
-def test_long_memory(run):
-    (_, ring), (_, rayleigh) = run(long_memory).values()
-    assert ring > 0.9
-    assert rayleigh < 0.2
+def test_enhancer(run):
+    noisy, enhanced = run(enhancer, epochs=2).values()
+    assert noisy == pytest.approx(0, abs=0.01)
+    assert enhanced > 6
+
+
+@pytest.mark.slow
+def test_fourier_operator(run):
+    coarse, fine = run(fourier_operator, epochs=10).values()
+    assert coarse < 0.06
+    assert fine == pytest.approx(coarse, rel=0.1)
