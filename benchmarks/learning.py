@@ -16,12 +16,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import keras
+import numpy as np
 from keras import layers
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import keras_cinit as kc
-from keras_cinit.layers import ComplexBatchNormalization, ComplexDense
+from keras_cinit.layers import ComplexBatchNormalization, ComplexDense, deinterleave, interleave
 
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
 import deep_kspace
@@ -67,6 +68,18 @@ def digit_images(_):
     return train_test_split(images / images.std(), labels, random_state=0)
 
 
+def unknown_phase(_):
+    """Each k-space example, turned by a phase of its own. No linear model can read these."""
+    rng = np.random.default_rng(0)
+    x, x_test, y, y_test = deep_kspace.k_space()
+
+    def turned(x):
+        phases = np.exp(2j * np.pi * rng.random((len(x), 1)))
+        return interleave((deinterleave(x) * phases).astype("complex64"))
+
+    return turned(np.tile(x, (8, 1))), turned(x_test), np.tile(y, 8), y_test
+
+
 def speech(path):
     (x, y), (x_test, y_test) = spoken_digits.load(path)
     return x, x_test, y, y_test
@@ -106,6 +119,14 @@ CASES = {
     "100": Case(lambda: dense(100), 0.95, [0.0001, 0.0003, 0.001], 340, 10, COMPLEX[:3]),
     "300": Case(lambda: dense(300), 0.95, [0.0001, 0.0003], 340, 10, COMPLEX[:1]),
     "1000": Case(lambda: dense(1000), 0.95, [0.00003, 0.0001], 340, 10, COMPLEX[:1]),
+    **{
+        f"{depth}-phase": Case(body, 0.85, rates, 1000, 20, starts, unknown_phase)
+        for depth, body, rates, starts in [
+            (0, lambda: ComplexDense(64), [0.003, 0.01], COMPLEX[1:2]),
+            (3, lambda: dense(3), [0.003, 0.01, 0.03], ["mirrored", "unitary"]),
+            (30, lambda: dense(30), [0.001, 0.003], ["mirrored", "unitary"]),
+        ]
+    },
     "50-real-conv": Case(
         lambda: real_convolutions(50),
         0.95,

@@ -9,7 +9,8 @@ from functools import partial
 
 import keras
 import numpy as np
-from measuring import BACKEND, compare, finish, report
+from measuring import compare, finish, report
+from transformer_tasks import transformer
 
 import keras_cinit as kc
 
@@ -25,12 +26,12 @@ def first_step(model, x):
     model.train_on_batch(x, np.zeros(len(x), int))
 
 
-# name: the call, and its goal against the first training step on JAX
 FIRST_CALLS = {
-    "step": (first_step, None),
-    "audit": (kc.audit, 1),
-    "reinitialize": (lambda model, _: kc.reinitialize(model), 5),
-    "calibrate": (kc.calibrate, None),
+    "step": first_step,
+    "audit": kc.audit,
+    "repair": kc.repair,
+    "reinitialize": lambda model, _: kc.reinitialize(model),
+    "calibrate": kc.calibrate,
 }
 
 
@@ -44,7 +45,7 @@ def first_call(name):
     model = keras.applications.ResNet50(weights=None)
     x = np.random.default_rng(0).normal(size=(4, 224, 224, 3)).astype("float32")
     finish([weight.value for weight in model.weights])
-    print(seconds(partial(quietly, FIRST_CALLS[name][0], model, x)))
+    print(seconds(partial(quietly, FIRST_CALLS[name], model, x)))
 
 
 def in_new_processes():
@@ -52,7 +53,7 @@ def in_new_processes():
     times = {name: 1e3 * float(subprocess.check_output([*command, name])) for name in FIRST_CALLS}
     step = times.pop("step")
     for name, ours in times.items():
-        goal = FIRST_CALLS[name][1] if BACKEND == "jax" else None
+        goal = None if name == "calibrate" else 1
         report(f"first {name}, ResNet50", ours, "the first step", step, goal)
 
 
@@ -86,6 +87,14 @@ def warm(depth, units):
         compare(f"{tool.__name__}, {name}", partial(quietly, tool, model, x), one_pass, None)
 
 
+def local():
+    ids = keras.Input((64,), dtype="int32")
+    tokens = transformer.blocks(keras.layers.Embedding(1000, 256)(ids), depth=6)
+    reinitialize = partial(quietly, kc.reinitialize, keras.Model(ids, tokens))
+    peer = {"the default": reinitialize}
+    compare("local, 6 blocks of 256", partial(reinitialize, scheme="local"), peer, 0.5)
+
+
 def at_scale():
     """Ten times the layers should take ten times as long."""
     sys.setrecursionlimit(20_000)  # Keras walks a graph by recursion.
@@ -106,4 +115,5 @@ if __name__ == "__main__":
         in_new_processes()
         for units in (24, 64, 200):
             warm(30, units)
+        local()
         at_scale()

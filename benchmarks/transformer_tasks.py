@@ -68,7 +68,7 @@ def images(paths, width=64, **options):
 def speech(paths):
     """The spoken digits, with the log-magnitudes of one frame for each token."""
     (x, y), (x_test, y_test) = spoken_digits.load(paths.digits)
-    x, x_test = (np.log(1e-2 + abs(a.view("complex64"))) for a in (x, x_test))
+    x, x_test = (np.log(1e-2 + abs(a.view("complex64")[..., 0])) for a in (x, x_test))
     x, x_test = ((a - x.mean()) / x.std() for a in (x, x_test))
     inputs = keras.Input(x.shape[1:])
     return Task(classifier(inputs, layers.Dense(64)(inputs), 10), sampled(x, y), (x_test, y_test))

@@ -8,9 +8,9 @@ from typing import Any, Self
 from keras_cinit import backend
 from keras_cinit.models.changes import Edit
 from keras_cinit.models.diagnosis import Diagnosis
-from keras_cinit.models.diagnosis.blame import log
+from keras_cinit.models.diagnosis.blame import ABRUPT, log
 from keras_cinit.models.diagnosis.fault import Fault
-from keras_cinit.models.diagnosis.signals import ABRUPT, Judge
+from keras_cinit.models.diagnosis.signals import Judge
 from keras_cinit.models.running import rescaling
 from keras_cinit.models.running.probe import Probe, Signal
 from keras_cinit.models.structure.kernels import Kernel

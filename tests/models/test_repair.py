@@ -166,3 +166,36 @@ def test_a_chosen_end_of_a_branch_is_still_one():
     kc.reinitialize(model, layers=[first, last])
     assert power(array(first.kernel)) * 32 == pytest.approx(2, rel=0.2)
     assert 0.02 < power(array(last.kernel)) * 32 < 0.3
+
+
+SEQUENCE_LAYERS = {
+    "LRU": lambda h: kc.layers.LRU(8)(h),
+    "S5": lambda h: kc.layers.S5(8)(h),
+    "GRU": lambda h: kc.layers.ComplexGRU(8, return_sequences=True)(h),
+    "LSTM": lambda h: layers.Bidirectional(kc.layers.ComplexLSTM(8, return_sequences=True))(h),
+    "attention": lambda h: kc.layers.ComplexMultiHeadAttention(2, 4)(h, h),
+    "Fourier": lambda h: kc.layers.SpectralConv1D(16, 2)(h),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n == "LRU" else pytest.mark.slow) for n in SEQUENCE_LAYERS]
+)
+def test_kernels_before_and_inside_a_sequence_layer(rng, name):
+    inputs, x = keras.Input((6, 16)), rng.normal(size=(8, 6, 16))
+    h = SEQUENCE_LAYERS[name](layers.Dense(16)(inputs))
+    model = keras.Model(inputs, layers.Dense(4)(h))
+    report, start = kc.audit(model, x), model.get_weights()
+    assert not report.findings
+    assert len(kc.reinitialize(model).changed) == len(report.layers) > 2
+    kc.calibrate(model, x)
+    assert not kc.audit(model, x).findings
+    pairs = list(zip(model.weights, start, strict=True))
+    kernels = [w for w, old in pairs if not np.array_equal(array(w), old)]
+    assert len(kernels) == len(report.layers)  # and so no eigenvalue, step or bias has changed
+    for kernel in kernels[:-1]:
+        model.set_weights(start)
+        kernel.assign(1e3 * array(kernel))
+        assert len(kc.repair(model, x).changed) == 1
+        assert all(w is kernel or np.array_equal(array(w), old) for w, old in pairs)
+        assert not kc.audit(model, x).findings

@@ -7,7 +7,10 @@ from typing import NamedTuple
 from keras_cinit.models.diagnosis.fault import Fault
 from keras_cinit.models.planning.rules import Plan
 from keras_cinit.models.structure.graph import Node
+from keras_cinit.models.structure.kernels import Kernel
 
+# A step that changes the power by more than this factor is suspected of any fault downstream.
+ABRUPT = 20.0
 # A step this nearly as large as one that is blamed, in decibels, is blamed too.
 PEER = 0.6
 
@@ -52,7 +55,12 @@ def drifting(plan: Plan, nodes: list[Node], total: float, any_way: bool = False)
 
 
 def as_fault(plan: Plan, step: Step, total: float, text: str) -> Fault:
-    node = step.node
-    culprit = node.kernels[-1] if node.kernels else plan.inventory.names[node.operation]
-    cause = "bias" if step.is_the_bias else "scale"
-    return Fault("exploding" if total > 0 else "vanishing", text, math.exp(total), culprit, cause)  # type: ignore[arg-type]
+    node, kind = step.node, "exploding" if total > 0 else "vanishing"
+    culprit: Kernel | str = plan.inventory.names[node.operation]
+    if node.kernels:
+        # A layer's last kernel sets its scale, unless an earlier one is far off by itself.
+        sign = 0 if step.is_the_bias else math.copysign(1, total)
+        gains = ((k, plan.summaries[k].gain) for k in node.kernels)
+        far_off = (k for k, gain in gains if gain and sign * log(gain) > math.log(ABRUPT**2))
+        culprit = next(far_off, node.kernels[-1])
+    return Fault(kind, text, math.exp(total), culprit, "bias" if step.is_the_bias else "scale")  # type: ignore[arg-type]

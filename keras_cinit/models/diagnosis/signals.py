@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from keras_cinit.models.diagnosis import blame
-from keras_cinit.models.diagnosis.blame import Step, log
+from keras_cinit.models.diagnosis.blame import ABRUPT, Step, log
 from keras_cinit.models.diagnosis.fault import EXPLODING, VANISHING, Fault
 from keras_cinit.models.planning.rules import Plan
 from keras_cinit.models.running.probe import Signal
 from keras_cinit.models.structure.graph import Node, Value, upstream
 
-# A step that changes the power by more than this factor is suspected of any fault downstream.
-ABRUPT = 20.0
 # The powers of the tables that people use: Keras's default, and a tenth of PyTorch's.
 _TABLES = 1e-3, 0.1
 _TEXT = "the signal's power changes by a factor of {:.2g} since the input or the last normalization"
