@@ -159,6 +159,15 @@ def test_what_the_user_shaped_stays(rng, repair, name):
     assert_same_weights(layer, before)
 
 
+def test_ends_that_are_next_to_zero_are_no_finding(rng):
+    h = inputs = keras.Input((16,))
+    tiny = initializers.VarianceScaling(1e-10)
+    for _ in range(3):
+        h = h + layers.Dense(16, kernel_initializer=tiny)(layers.Dense(16, "silu")(h))
+    model = keras.Model(inputs, layers.Dense(16, kernel_initializer=tiny)(h))
+    assert not kc.audit(model, rng.normal(size=(8, 16))).findings
+
+
 def test_filters_that_repeat_before_a_pixel_shuffle_are_no_finding(rng):
     last = layers.Conv1D(4, 3, kernel_initializer=repeated)
     model = sequential(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_cinit import backend
-from keras_cinit.models.diagnosis.fault import EXPLODING, Fault
+from keras_cinit.models.diagnosis.fault import EXPLODING, VANISHING, Fault
 from keras_cinit.models.diagnosis.misuse import misuses
 from keras_cinit.models.planning.rules import Plan
 from keras_cinit.models.structure.graph import upstream
@@ -83,7 +83,8 @@ def _duplicates(summaries: dict[Kernel, Summary]) -> Iterator[Fault]:
     alike: dict[Any, list[Kernel]] = defaultdict(list)
     for kernel, summary in summaries.items():
         values = summary.samples[0]
-        if _distinct_sizes(values) > 1:  # Zeros, constants and identities repeat by design.
+        # Constants and identities repeat by design, and so do zeros, or next to zeros.
+        if _distinct_sizes(values) > 1 and summary.gain > VANISHING:
             alike[kernel.geometry.shape, (values > 0).tobytes()].append(kernel)
     for group in alike.values():
         while len(group) > 1:
