@@ -1,28 +1,28 @@
 """Kernels that keep the norm of every input."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
 
 from keras_cinit import checks
 from keras_cinit.checks import Shape
-from keras_cinit.fans import CRITERIA, Axes, Criterion, Fans, resolve_axes, scaled_power
+from keras_cinit.fans import (
+    CRITERIA,
+    Axes,
+    AxisRoles,
+    Criterion,
+    Fans,
+    axis_roles,
+    centre_of,
+    scaled_power,
+)
 from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.initializers.seeds import Seed
 from keras_cinit.sampling.streams import Key
 from keras_cinit.sampling.unitary import haar_matrices
 from keras_cinit.storage import Parts, StorageName
-
-
-class _Roles(NamedTuple):
-    """A kernel's axes, sorted by what the layer does with them."""
-
-    batch: list[int]
-    window: list[int]
-    inputs: list[int]
-    outputs: list[int]
 
 
 class _Unitary(FanScaledInitializer):
@@ -46,18 +46,8 @@ class _Unitary(FanScaledInitializer):
         real._waiting = imag._waiting = {}
         return real, imag
 
-    def _roles(self, shape: Shape) -> _Roles:
-        axes = list(range(len(shape)))
-        if self.input_axes is None or self.output_axes is None:
-            return _Roles([], axes[:-2], axes[-2:-1], axes[-1:])
-        inputs = resolve_axes("input_axes", self.input_axes, shape)
-        outputs = resolve_axes("output_axes", self.output_axes, shape)
-        return _Roles(
-            batch=[axis for axis in axes if axis not in inputs + outputs],
-            window=[axis for axis in inputs if axis in outputs],
-            inputs=[axis for axis in inputs if axis not in outputs],
-            outputs=[axis for axis in outputs if axis not in inputs],
-        )
+    def _roles(self, shape: Shape) -> AxisRoles:
+        return axis_roles(shape, self.input_axes, self.output_axes)
 
     def _fill_matrices(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
         """Fill parts whose axes are in the order of ``shape``: count, rows and columns."""
@@ -193,7 +183,7 @@ class ComplexDeltaUnitary(_Unitary):
     def _fill(self, shape: Shape, rms: float, key: Key, parts: Parts) -> None:
         batch, window, inputs, outputs = self._roles(shape)
         order = window + batch + inputs + outputs
-        centre: tuple[Any, ...] = (*((shape[axis] - 1) // 2 for axis in window), ...)
+        centre: tuple[Any, ...] = (*centre_of(shape[axis] for axis in window), ...)
         for part in parts:
             if part is not None:
                 part[...] = 0

@@ -21,7 +21,11 @@ from keras_cinit.sampling.threads import run_tasks
 # In most builds the limit on BLAS is global, and overlapping calls would undo each other's.
 _BLAS_LIMIT = threading.Lock()
 # For matrices of up to this many entries, Python's overhead outweighs a QR's extra work.
-_SMALL = 1024
+_SMALL = 128
+# How many reflections are multiplied out together.
+_BLOCK = 64
+# About how many entries of a stack of matrices one task draws, so that they stay in the cache.
+_ENTRIES_OF_A_TASK = 2**15
 
 
 class _Reflections(NamedTuple):
@@ -41,10 +45,12 @@ def haar_matrices(key: Key, shape: Shape, dtype: np.dtype) -> np.ndarray:
     matrices = np.empty(shape, dtype)
     wide = matrices if rows <= columns else matrices.swapaxes(1, 2)
     with _BLAS_LIMIT, _blas().limit(limits=1):
-        if rows * columns <= _SMALL:
-            step = 32 * _SMALL // max(rows * columns, 1)
+        if min(rows, columns) <= _BLOCK:
+            is_small = rows * columns <= _SMALL or matrices.size <= 8 * _SMALL
+            fill = _fill_by_qr if is_small else _fill_by_one_block
+            step = max(_ENTRIES_OF_A_TASK // max(rows * columns, 1), 1)
             starts = range(0, count, step)
-            _run(lambda n: _fill_by_qr((*key, n), wide[n : n + step]), starts, len(starts))
+            _run(lambda n: fill((*key, n), wide[n : n + step]), starts, len(starts))
         else:
             for n in range(count):
                 _fill_by_reflections((*key, n), wide[n])
@@ -69,10 +75,24 @@ def _phases(values: np.ndarray) -> np.ndarray:
     return np.where(values == 0, 1, np.sign(values))
 
 
+def _fill_by_one_block(key: Key, wide: np.ndarray) -> None:
+    """Fill a stack of matrices of few rows. NumPy's QR would work in double precision."""
+    wide[...] = _first_rows(_draw_reflections(key, np.empty(wide.shape, wide.dtype)))
+
+
+def _first_rows(block: _Reflections) -> np.ndarray:
+    """Return the first rows of the identity, times their phases, through their own block."""
+    vectors, coupling, phases = block
+    count = vectors.shape[-2]
+    rows = -phases[..., None] * vectors[..., :count].conj().mT @ coupling @ vectors
+    rows[..., range(count), range(count)] += phases
+    return rows
+
+
 def _fill_by_reflections(key: Key, wide: np.ndarray) -> None:
     dtype = wide.dtype
     height, width = wide.shape
-    step = 128 if height >= 800 else 64
+    step = 2 * _BLOCK if height >= 800 else _BLOCK
     starts = range(0, height, step)
     blocks: dict[int, _Reflections] = {}
 
@@ -81,14 +101,10 @@ def _fill_by_reflections(key: Key, wide: np.ndarray) -> None:
         blocks[start] = _draw_reflections((*key, start), vectors)
 
     def fill_panel(start: int) -> None:
-        vectors, coupling, phases = blocks[start]
-        count = len(vectors)
-        # Rows of the identity, times their phases, through their own block ...
+        count = len(blocks[start].vectors)
         panel = np.zeros((count, width), dtype)
-        own = -phases[:, None] * vectors[:, :count].conj().T @ coupling
-        np.matmul(own, vectors, out=panel[:, start:])
-        panel[range(count), range(start, start + count)] += phases
-        # ... and through each earlier one. Later blocks leave these rows alone.
+        panel[:, start:] = _first_rows(blocks[start])
+        # They go through each earlier block too. Later blocks leave these rows alone.
         for earlier in reversed(range(0, start, step)):
             vectors, coupling, _ = blocks[earlier]
             # The block's own columns of the panel are still zero.
@@ -102,19 +118,24 @@ def _fill_by_reflections(key: Key, wide: np.ndarray) -> None:
 
 
 def _draw_reflections(key: Key, vectors: np.ndarray) -> _Reflections:
-    """Draw reflections, of which the i-th takes axis i to a uniform direction."""
+    """Draw reflections, of which the i-th takes axis i to a uniform direction. Stacks work too."""
     from scipy.linalg import get_lapack_funcs
 
-    count = len(vectors)
+    count = vectors.shape[-2]
+    diagonal = ..., range(count), range(count)
     as_real = vectors.view(vectors.real.dtype)
     fill_normal(generator(key), 1.0, as_real.reshape(-1))
-    vectors[:, :count] = np.triu(vectors[:, :count])
-    signs = _phases(vectors.diagonal())
-    vectors[range(count), range(count)] += signs * np.sqrt(np.vecdot(as_real, as_real))
+    vectors[..., :count] *= np.tri(count, dtype=vectors.dtype).T
+    signs = _phases(vectors[diagonal])
+    vectors[diagonal] += signs * np.sqrt(np.vecdot(as_real, as_real))
 
-    gram = np.tril(vectors @ vectors.conj().T)
-    np.fill_diagonal(gram, gram.diagonal().real / 2)
-    coupling, _ = get_lapack_funcs("trtri", (gram,))(gram, lower=True)
+    # The coupling is the inverse of the Gram matrix's lower triangle, with half its diagonal.
+    coupling = vectors @ vectors.conj().mT
+    coupling *= np.tri(count, dtype=vectors.dtype)
+    coupling[diagonal] = coupling[diagonal].real / 2
+    invert = get_lapack_funcs("trtri", (coupling,))
+    for matrix in coupling.reshape(-1, count, count):
+        matrix.T[...] = invert(matrix.T, lower=False, overwrite_c=True)[0]
     # A reflection also turns its axis by a phase. Left in, that would bias the result.
     return _Reflections(vectors, coupling, -signs)
 
