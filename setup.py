@@ -29,6 +29,7 @@ setup(
         "examples": EXAMPLES,
         "tests": [*EXAMPLES, "hypothesis", "keras-complex>=0.4", "pytest", "pytest-xdist"],
         "export": ["ai-edge-litert", "onnx", "onnxruntime", "onnxscript", "tf2onnx>=1.17"],
+        "peers": ["complextorch==2.1.1"],
         "dev": ["mypy", "ruff", "sphinx"],
     },
     classifiers=[

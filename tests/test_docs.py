@@ -24,7 +24,11 @@ def blocks(path, language):
 README = ROOT / "README.rst"
 PAGES = [path for path in (README, *sorted(ROOT.glob("docs/*.rst"))) if blocks(path, "python")]
 # A block with this text runs only on these backends.
-BACKENDS = {"complexnn": ["tensorflow"], "tf_saved_model": ["tensorflow", "jax"]}
+BACKENDS = {
+    "complexnn": ["tensorflow"],
+    "complextorch": ["torch"],
+    "tf_saved_model": ["tensorflow", "jax"],
+}
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of the converter to a SavedModel
@@ -38,6 +42,8 @@ def test_page(page, tmp_path, monkeypatch, capsys):
     names = {"__name__": "page"}
     for block in blocks(page, "python"):
         if all(BACKEND in backends for text, backends in BACKENDS.items() if text in block):
+            if "import complextorch" in block:
+                pytest.importorskip("complextorch", reason="needs the extra `peers`")
             exec(compile(block, page.name, "exec"), names)
     pyplot.close("all")
 
