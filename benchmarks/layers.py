@@ -182,6 +182,11 @@ def weightless(width):
     ours = both_passes(partial(keras_cinit.ops.fftn, axes=(1, 2)), x)
     peers = {"torch, channels first": both_passes(torch.fft.fft2, as_complex(x))}
     compare(f"FFT, {width} channels", ours, peers, 1, seconds=0.5)
+    z = torch.tensor(layers.deinterleave(x))
+    peers = {
+        "torch, channels last": both_passes(lambda z: torch.fft.fft2(z, dim=(1, 2)).contiguous(), z)
+    }
+    compare(f"FFT, {width} channels", ours, peers, 1 / 1.15, seconds=0.5)
 
 
 if __name__ == "__main__" and sys.argv[1:]:

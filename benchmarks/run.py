@@ -21,6 +21,7 @@ SUITES = [
     "layers",
     "sequences",
     "signals",
+    "steps",
     "models",
     "tools",
     "memory",

@@ -8,20 +8,25 @@ and shapes, so a compiled step runs them once, while it is traced.
 
 import inspect
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
+from keras.ops import is_tensor
 
 from keras_cinit import axes, backend
 from keras_cinit.backend import Tensor, exporting, wrapping
 from keras_cinit.backend.graphs import is_a_stock_layer
+from keras_cinit.backend.kernels import is_compiling
 from keras_cinit.backend.private import get_keras_mask, set_keras_mask
 from keras_cinit.interleaved import ComplexDataError, is_complex
 
 Method = Callable[..., Any]
 
 # `outermost` is the model, or else the layer, in whose call or step this thread is.
+# `latest` refers weakly to the last such model, and to its outputs.
 _running = threading.local()
 _is_installed = False
 
@@ -71,9 +76,10 @@ def _is_ours(item: Any) -> bool:
     return getattr(item, "is_for_complex_data", False) is True
 
 
-def _is_guarded() -> bool:
+def _is_guarded(otherwise: keras.Model | None = None) -> bool:
     """Whether what is running holds something of ours. It is slow, so it is asked last."""
     outermost = getattr(_running, "outermost", None)
+    outermost = otherwise if outermost is None else outermost
     return outermost is not None and any(map(_is_ours, _contents(outermost)))
 
 
@@ -113,33 +119,48 @@ def _stateless_call(method: Method, layer: keras.Layer, /, *args: Any, **kwargs:
 
 
 def _checked(method: Method, layer: keras.Layer, inputs: Any, args: Any, kwargs: Any) -> Any:
-    def call_a_model(model: keras.Model) -> Any:
-        _check_inputs(model, inputs)
-        was_built = model.built
-        outputs = method(model, *args, **kwargs)
-        if not was_built:  # only now may it hold something of ours
-            _check_inputs(model, inputs)
-        return outputs
-
-    def call_on_complex_data(layer: keras.Layer) -> Any:
-        _check_stock_layer(layer, z, casts=False)
-        try:
-            outputs = method(layer, *args, **kwargs)
-        except Warning:  # the backend's own about the cast, where warnings are errors
-            _check_stock_layer(layer, z, casts=True)
-            raise
-        # The dtype of a symbolic result is only Keras's guess.
-        is_real = not isinstance(z, keras.KerasTensor) and _first_complex(outputs) is None
-        _check_stock_layer(layer, z, casts=is_real)
-        return outputs
-
     if isinstance(layer, keras.Model):
-        outputs = _within(call_a_model, layer)
+        outputs = _within(_call_a_model, layer, method, inputs, args, kwargs)
     elif (z := _first_complex(inputs)) is not None:
-        outputs = _within(call_on_complex_data, layer)
+        outputs = _within(_call_on_complex_data, layer, method, z, args, kwargs)
     else:
         outputs = method(layer, *args, **kwargs)
     axes.follow(layer, inputs, outputs)
+    return outputs
+
+
+def _call_a_model(model: keras.Model, method: Method, inputs: Any, args: Any, kwargs: Any) -> Any:
+    _check_inputs(model, inputs)
+    was_built = model.built
+    outputs = method(model, *args, **kwargs)
+    if not was_built:  # only now may it hold something of ours
+        _check_inputs(model, inputs)
+    if _running.outermost is model and not is_compiling():
+        results = outputs.values() if isinstance(outputs, dict) else outputs
+        results = results if isinstance(outputs, dict | list | tuple) else [outputs]
+        tensors = [y for y in results if is_tensor(y) and not isinstance(y, np.generic)]
+        _running.latest = weakref.ref(model), list(map(weakref.ref, tensors))
+    return outputs
+
+
+def _model_behind(y_pred: Any) -> keras.Model | None:
+    """Return the model that gave these predictions, for a loss in a loop of the user's own."""
+    model, results = getattr(_running, "latest", (None, ()))
+    return model() if model and any(result() is y_pred for result in results) else None
+
+
+def _call_on_complex_data(
+    layer: keras.Layer, method: Method, z: Tensor, args: Any, kwargs: Any
+) -> Any:
+    _check_stock_layer(layer, z, casts=False)
+    try:
+        outputs = method(layer, *args, **kwargs)
+    except Warning:  # the backend's own about the cast, where warnings are errors
+        _check_stock_layer(layer, z, casts=True)
+        raise
+    # The dtype of a symbolic result is only Keras's guess.
+    is_real = not isinstance(z, keras.KerasTensor) and _first_complex(outputs) is None
+    _check_stock_layer(layer, z, casts=is_real)
     return outputs
 
 
@@ -225,7 +246,7 @@ def _compute_loss(method: Method, model: keras.Model, /, *args: Any, **kwargs: A
 def _call_loss(method: Method, loss: keras.Loss, /, *args: Any, **kwargs: Any) -> Any:
     y_true, y_pred = _arguments(args, kwargs, "y_true", "y_pred")
     z = _first_complex((y_true, y_pred))
-    if z is None or is_complex(loss) or not _is_guarded():
+    if z is None or is_complex(loss) or not _is_guarded(_model_behind(y_pred)):
         return method(loss, *args, **kwargs)
     if is_complex(y_pred) and not _is_from_keras(getattr(loss, "fn", type(loss).call)):
         # The user's own loss gets the complex values. Keras only weights and reduces its result.

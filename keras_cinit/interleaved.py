@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_cinit import checks
 from keras_cinit.backend import Tensor, arrays, data
+from keras_cinit.backend.kernels import stack_pairs, unstack_pairs
 
 _SMALLEST = {
     dtype: float(np.finfo(dtype).smallest_normal) for dtype in ("float16", "float32", "float64")
@@ -149,7 +150,7 @@ def as_pairs(x: Tensor, axis: int) -> Tensor:
 
 def split_parts(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Return the real and imaginary parts of an interleaved tensor."""
-    real, imag = ops.unstack(as_pairs(x, axis), axis=axis % len(x.shape) + 1)
+    real, imag = unstack_pairs(as_pairs(x, axis), axis % len(x.shape) + 1)
     return real, imag
 
 
@@ -157,7 +158,7 @@ def join_parts(real: Tensor, imag: Tensor, axis: int) -> Tensor:
     """Undo `split_parts`."""
     shape = ops.shape(real)
     axis %= len(shape)
-    pairs = arrays().stack([real, imag], axis + 1)
+    pairs = stack_pairs(real, imag, axis + 1)
     return arrays().reshape(pairs, (*shape[:axis], 2 * shape[axis], *shape[axis + 1 :]))
 
 
@@ -175,7 +176,8 @@ def polar(real: Tensor, imag: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return ops.cast(modulus, dtype), ops.cast(cos, dtype), ops.cast(sin, dtype)
     size = ops.stop_gradient(ops.maximum(ops.abs(real), ops.abs(imag)))
     # 1 where z is too small to divide by, which keeps the divisors below from 0.
-    vanishing = ops.cast(size < _SMALLEST.get(dtype, _SMALLEST["float32"]), dtype)
+    is_wide = keras.backend.standardize_dtype(size.dtype) == "float64"  # Keras may have rounded it
+    vanishing = ops.cast(size < _SMALLEST["float64" if is_wide else "float32"], dtype)
     real, imag = real / (size + vanishing), imag / (size + vanishing)
     norm = ops.sqrt(real * real + imag * imag + vanishing)
     return size * norm, real / norm, imag / norm

@@ -26,6 +26,9 @@ def exportable(rng):
         layers.ComplexBatchNormalization(momentum=0.5),
         layers.ComplexMaxPooling2D(3, 2, "same"),
         lambda x: kc.ops.multiply(x, kc.ops.conj(x + 1)),
+        lambda x: kc.ops.ifftn(kc.ops.fftshift(kc.ops.fftn(x, [1, 2], "ortho"), [1]), [2]),
+        lambda x: kc.ops.rfftn(kc.ops.irfftn(x, [7], [1]), [1]),
+        lambda x: kc.ops.einsum("bhwi,bhoi->bhwo", x, kc.ops.polar(1, kc.ops.real(x))),
         keras.layers.Reshape((8, 4)),
         layers.ComplexConv1D(3, 2, padding="causal", dilation_rate=2, activation="crelu"),
         layers.ComplexConv1DTranspose(3, 2, 2),
@@ -33,6 +36,7 @@ def exportable(rng):
         layers.ComplexMaxPooling1D(),
         layers.ComplexDropout(0.1),
         layers.ComplexActivation("zrelu"),
+        layers.ComplexMaxPooling1D(5, 1, "same"),
         keras.layers.Flatten(),
         layers.ComplexDense(700),
         layers.ComplexDense(200),  # wide enough for the other product
@@ -86,3 +90,21 @@ def test_litert(exportable, tmp_path):
     run = litert.Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
     (y,) = run(**dict.fromkeys(run.get_input_details(), x)).values()
     assert_allclose(y, expected, atol=1e-4)
+
+
+@only_on("tensorflow", "torch")
+@pytest.mark.parametrize(
+    ("shape", "dtype", "step", "message"),
+    [
+        ((4, 1), "complex64", lambda z: layers.ToInterleaved()(z), "no complex inputs"),
+        ((5000, 2), "float32", lambda x: kc.ops.fftn(x, [1]), "at most 4096 points"),
+    ],
+)
+def test_what_could_not_run_is_not_exported(tmp_path, shape, dtype, step, message):
+    pytest.importorskip("onnxruntime")
+    inputs = keras.Input(shape, dtype=dtype)
+    model = keras.Model(inputs, step(inputs))
+    model(np.ones((1, *shape), dtype))
+    with pytest.raises(Exception, match=message):
+        model.export(str(tmp_path / "model.onnx"), format="onnx", verbose=False)
+    assert not list(tmp_path.iterdir())

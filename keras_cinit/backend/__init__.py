@@ -29,7 +29,7 @@ from keras_cinit.backend.private import (
     without_rematerialization,
 )
 from keras_cinit.backend.tensors import Tensor, adopt, allocate, arrays, eager
-from keras_cinit.backend.weights import assign, count_nonzero, snapshot
+from keras_cinit.backend.weights import assign, snapshot
 
 __all__ = [
     "KerasChangedError",
@@ -41,7 +41,6 @@ __all__ = [
     "attributes",
     "autocast",
     "backpropagate",
-    "count_nonzero",
     "eager",
     "forgetting_new_variables",
     "in_stateless_scope",

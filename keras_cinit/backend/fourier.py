@@ -13,6 +13,7 @@ import numpy as np
 from keras import ops
 
 from keras_cinit.backend.exporting import real_only_format
+from keras_cinit.backend.kernels import complex_view
 from keras_cinit.backend.tensors import Tensor, arrays
 
 _BACKEND = keras.config.backend()
@@ -94,10 +95,7 @@ def _as_complex(pairs: Tensor) -> Tensor:
         return xp.complex(*xp.unstack(pairs, axis=-1))
     if _BACKEND != "torch":
         return pairs[..., 0] + 1j * pairs[..., 1]
-    # A complex view must start at an even offset. A slice may not, and a compiler cannot ask.
-    if xp.compiler.is_compiling() or pairs.storage_offset() % 2:
-        pairs = pairs.clone()
-    return xp.view_as_complex(pairs.contiguous())
+    return complex_view(pairs)
 
 
 def _as_pairs(z: Tensor) -> Tensor:
@@ -117,7 +115,8 @@ def _divisor(size: Tensor, norm: str, inverse: bool) -> Tensor:
 def _by_a_matrix(pairs: Tensor, axis: int, norm: str, inverse: bool) -> Tensor:
     """Transform one axis with real numbers alone."""
     size = ops.shape(pairs)[axis]
-    if isinstance(size, int) and size > _LONGEST_EXPORTED:
+    is_known = isinstance(size, int) or (_BACKEND == "torch" and arrays().jit.is_tracing())
+    if is_known and size > _LONGEST_EXPORTED:
         raise ValueError(
             f"For {real_only_format()!r} an FFT is exported as a matrix product, over at most "
             f"{_LONGEST_EXPORTED} points on each axis. Export a SavedModel, or transform "

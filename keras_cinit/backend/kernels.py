@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_cinit.backend.exporting import real_only_format
 from keras_cinit.backend.tensors import Tensor, arrays
 from keras_cinit.checks import Shape
 
@@ -47,13 +48,64 @@ def swap_parts(x: Tensor) -> Tensor:
     """Exchange each real part with its imaginary part, along the last axis."""
     if IS_TORCH:
         return x.reshape(-1, 2).roll(1, 1).reshape(x.shape)
-    if _IS_JAX:  # shifts along the whole axis vectorize, and a flip of each pair does not
+    if (
+        _IS_JAX and x.ndim > 1
+    ):  # shifts along the whole axis vectorize, and a flip of each pair does not
         import jax
 
         zero, still = np.zeros((), x.dtype), [(0, 0, 0)] * (x.ndim - 1)
         left, right = (jax.lax.pad(x, zero, [*still, (step, -step, 0)]) for step in (-1, 1))
         return arrays().where(np.arange(x.shape[-1]) % 2 == 0, left, right)
     return arrays().reshape(ops.flip(arrays().reshape(x, (-1, 2)), 1), ops.shape(x))
+
+
+def has_complex_views(x: Tensor) -> bool:
+    """Whether PyTorch can compute on ``x`` as complex numbers, which spares it several passes."""
+    if not IS_TORCH or is_compiling() or real_only_format():
+        return False
+    return x.dtype in (arrays().float32, arrays().float64)
+
+
+def complex_view(pairs: Tensor) -> Tensor:
+    """On PyTorch, read a last axis of 2 as complex numbers."""
+    # A complex view must start at an even offset. A slice may not, and a compiler cannot ask.
+    if is_compiling() or pairs.storage_offset() % 2:
+        pairs = pairs.clone()
+    return arrays().view_as_complex(pairs.contiguous())
+
+
+def layer_normalization(
+    x: Tensor, axes: Shape, gamma: Tensor | None, beta: Tensor | None, epsilon: float
+) -> Tensor:
+    """The complex layer normalization over the last axes, where `has_complex_views`."""
+    torch = arrays()
+
+    def view(interleaved: Tensor) -> Tensor:
+        return complex_view(interleaved.unflatten(-1, (-1, 2)))
+
+    centred = torch.view_as_real(view(x) - view(x).mean(axes, keepdim=True)).flatten(-2)
+    # The real mean is 0 by now, and each part has half of the power.
+    y = torch.nn.functional.layer_norm(centred, x.shape[-len(axes) :], eps=epsilon / 2)
+    z = view(y) * 0.5**0.5 if gamma is None else view(y) * view(gamma * 0.5**0.5)
+    y = torch.view_as_real(z).flatten(-2)
+    return y if beta is None else y + beta
+
+
+def unstack_pairs(pairs: Tensor, axis: int) -> list[Tensor]:
+    """Split an axis of size 2."""
+    if not (_IS_TENSORFLOW and axis == len(pairs.shape) - 1):
+        return ops.unstack(pairs, axis=axis)
+    tf = arrays()  # whose gradient would otherwise be the slow stacking below
+    parts = tf.unstack(tf.transpose(tf.reshape(pairs, (-1, 2))))
+    return [tf.reshape(part, ops.shape(pairs)[:-1]) for part in parts]
+
+
+def stack_pairs(real: Tensor, imag: Tensor, axis: int) -> Tensor:
+    """Undo `unstack_pairs`, but for the shape, which the caller sets."""
+    if not (_IS_TENSORFLOW and axis == len(real.shape)):
+        return arrays().stack([real, imag], axis)
+    tf = arrays()  # which stacks along a last axis three times as slowly as it transposes
+    return tf.transpose(tf.reshape(tf.stack([real, imag]), (2, -1)))
 
 
 def for_both_parts(values: Tensor) -> Tensor:
@@ -65,25 +117,40 @@ def for_both_parts(values: Tensor) -> Tensor:
 
 def sum_of_products(products: list[tuple[Tensor, Tensor]], start: Tensor | None) -> Tensor:
     """Return ``start + a * u + b * v + ...``, for large tensors a, b and vectors u, v, start."""
+    if _IS_JAX:
+        vectors = [v for _, v in products] + ([] if start is None else [start])
+        vectors = list(computed_once(arrays().stack(vectors)))
+        products = [(tensor, vectors[n]) for n, (tensor, _) in enumerate(products)]
+        start = None if start is None else vectors[-1]
     (a, u), *others = products
-    if IS_TORCH:
-        total = a * u if start is None else start.addcmul(a, u)
-        # In place spares a new tensor, but `vmap`, which wraps tensors, has no rule for it.
-        in_place = not is_compiling() and arrays().func.debug_unwrap(total) is total
-        for b, v in others:
-            total = total.addcmul_(b, v) if in_place else total.addcmul(b, v)
-        return total
-    total = sum((b * _computed_once(v) for b, v in others), a * _computed_once(u))
-    return total if start is None else total + _computed_once(start)
+    if not IS_TORCH:
+        # With `start` last, XLA would compute the whole sum again for each of its users.
+        return sum((b * v for b, v in others), a * u if start is None else start + a * u)
+    total = a * u if start is None else start.addcmul(a, u)
+    # In place spares a new tensor, but `vmap`, which wraps tensors, has no rule for it.
+    in_place = not is_compiling() and arrays().func.debug_unwrap(total) is total
+    for b, v in others:
+        total = total.addcmul_(b, v) if in_place else total.addcmul(b, v)
+    return total
 
 
-def _computed_once(vector: Tensor) -> Tensor:
-    """XLA would compute a vector anew for each row that uses it, unless it ends in a division."""
+def computed_once(small: Tensor) -> Tensor:
+    """XLA would compile and compute a value anew for each use, unless it ends in a division."""
     if not _IS_JAX:
-        return vector
+        return small
     import jax
 
-    return vector / jax.lax.optimization_barrier(arrays().ones_like(vector))
+    return small / jax.lax.optimization_barrier(arrays().ones_like(small))
+
+
+def product_of_2x2(left: Tensor, right: Tensor) -> Tensor:
+    """Multiply two stacks of 2×2 matrices. Except in PyTorch, a GPU rounds `@` to 10 bits."""
+    if IS_TORCH:
+        return left @ right
+    if _IS_TENSORFLOW:  # whose slices take long to trace
+        expand = arrays().expand_dims
+        return arrays().reduce_sum(expand(left, 3) * expand(right, 1), 2)
+    return left[:, :, :1] * right[:, :1] + left[:, :, 1:] * right[:, 1:]
 
 
 def call_with_backward(
@@ -118,19 +185,3 @@ if IS_TORCH:
         @staticmethod
         def backward(context: Any, upstream: Tensor) -> Any:
             return None, None, *context.backward_pass(*context.saved_tensors, upstream)
-
-
-def gather_at_maxima(x: Tensor, score: Tensor, window: Shape, strides: Shape) -> Tensor:
-    """On PyTorch, return the pair in ``x`` where ``score`` is greatest in each window.
-
-    Channels are last, and ``x`` has two for each of ``score``'s.
-    """
-    torch, rank = arrays(), len(window)
-    pool = getattr(torch.nn.functional, f"max_pool{rank}d")
-    _, best = pool(
-        score.permute(0, rank + 1, *range(1, rank + 1)), window, strides, return_indices=True
-    )
-    best = best.permute(0, *range(2, rank + 2), 1)
-    index = best.flatten(1, rank).unsqueeze(-1).expand(-1, -1, -1, 2)
-    pairs = x.reshape(x.shape[0], -1, score.shape[-1], 2).gather(1, index)
-    return pairs.reshape(*best.shape[:-1], x.shape[-1])

@@ -13,6 +13,7 @@ from keras_cinit.backend import Tensor
 from keras_cinit.backend.kernels import for_both_parts
 from keras_cinit.backend.noise import Noise
 from keras_cinit.layers.base import LAST, InterleavedLayer, number_within, resized
+from keras_cinit.specs import dropout_gain
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
@@ -82,7 +83,13 @@ class ComplexDropout(InterleavedLayer):
         return [size == 1 for size in sizes]
 
     def _power_gain(self) -> float:
-        return 1 / (1 - self.rate)
+        return dropout_gain(self.rate)
+
+    def rematerialized_call(self, call: Any, *args: Any, **kwargs: Any) -> Any:
+        """Leave ``RematScope`` out on TensorFlow, which would draw another mask to recompute."""
+        if keras.config.backend() == "tensorflow":
+            return call
+        return super().rematerialized_call(call, *args, **kwargs)
 
     def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
         inputs = self._as_float(inputs)

@@ -11,7 +11,7 @@ from keras_cinit import activations, gains
 from keras_cinit.activations import Activation, ActivationLike
 from keras_cinit.backend import Tensor
 from keras_cinit.checks import Shape
-from keras_cinit.fans import compute_fans
+from keras_cinit.fans import true_fans
 from keras_cinit.initializers.variance_scaling import ComplexRayleigh
 from keras_cinit.layers import initialization, penalties, spectral_normalization
 from keras_cinit.layers.base import (
@@ -107,10 +107,7 @@ class ComplexLinear(InterleavedLayer):
         self._build_activation(self.compute_output_shape(input_shape))
         self.input_spec.axes = {self.axis: 2 * inputs}
         shape = (*window, inputs // self.groups, outputs)
-        fan_in, fan_out = compute_fans(shape)
-        # With strides, each output of a transposed convolution meets a share of the window.
-        spread = math.prod(self.strides) if self.transposed else 1
-        fans = fan_in / spread, fan_out / self.groups
+        fans = true_fans(shape, self.groups, self.strides, self.transposed)
         shape_misleads = self.transposed or self.groups > 1
         self.kernel = self.add_weight(
             name="kernel",

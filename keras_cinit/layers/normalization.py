@@ -11,8 +11,7 @@ from keras import constraints, ops, regularizers
 
 from keras_cinit import checks
 from keras_cinit import ops as complex_ops
-from keras_cinit.backend import Tensor, arrays
-from keras_cinit.backend.kernels import swap_parts
+from keras_cinit.backend import Tensor, arrays, kernels
 from keras_cinit.checks import Shape
 from keras_cinit.interleaved import as_pairs, is_complex
 from keras_cinit.layers import initialization, whitening, windows
@@ -24,7 +23,6 @@ from keras_cinit.layers.base import (
     RegularizerLike,
     number_within,
 )
-from keras_cinit.layers.whitening import Matrices
 
 
 class _Normalization(InterleavedLayer):
@@ -211,35 +209,25 @@ class ComplexBatchNormalization(_Normalization):
         return ops.cast(windows.with_channels_last(normalize, x, self.axis), self.compute_dtype)
 
     def _by_moving_statistics(self, rows: Tensor) -> Tensor:
-        centred = rows - self._widened(self.moving_mean)
-        matrices = self._matrices(Matrices.of(self._widened(self.moving_variance)))
-        shift = None if self.beta is None else self._widened(self.beta)
-        return whitening.transform(centred, swap_parts(centred), *matrices, shift)
+        centred, covariance = (
+            rows - self._widened(self.moving_mean),
+            self._widened(self.moving_variance),
+        )
+        return whitening.normalize(centred, covariance, *self._scale_and_shift(rows), self.epsilon)
 
     def _by_batch_statistics(self, rows: Tensor, counted: Tensor) -> Tensor:
-        def only_counted(x: Tensor) -> Tensor:
-            return x if counted is None else ops.where(counted, x, ops.zeros((), x.dtype))
-
-        # Centred first, since squares around a large mean would lose their digits. The
-        # mean's gradient flows through `rest`, the mean of what is left, which is nearly 0.
-        count = ops.shape(rows)[0] if counted is None else ops.sum(ops.cast(counted, "int32"))
-        count = ops.maximum(self._pooled(self._widened(count)), 1e-9)
-        offset = self._pooled(ops.sum(only_counted(ops.stop_gradient(rows)), 0)) / count
-        centred = rows - offset
-        swapped = swap_parts(centred)
-        sums = whitening.moment_sums(only_counted(centred), only_counted(swapped))
-        squares, products, rest = ops.unstack(self._pooled(sums) / count)
-        swapped_rest = swap_parts(rest)
-        covariance = Matrices(squares - rest * rest, products - rest * swapped_rest)
-
-        self._update(self.moving_mean, offset)
-        self._update(
-            self.moving_variance, Matrices(*map(ops.stop_gradient, covariance)).as_weight()
+        y, mean, covariance = whitening.normalize_by_the_batch(
+            rows, counted, *self._scale_and_shift(rows), self.epsilon, self._pooled
         )
-        same, other = self._matrices(covariance)
-        shift = 0 if self.beta is None else self._widened(self.beta)
-        shift = shift - rest * same - swapped_rest * other
-        return whitening.transform_in_training(centred, swapped, same, other, shift)
+        self._update(self.moving_mean, mean)
+        self._update(self.moving_variance, covariance)
+        return y
+
+    def _scale_and_shift(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        size, gamma, beta = rows.shape[-1], self.gamma, self.beta
+        if gamma is None:
+            gamma = ops.tile(ops.eye(2)[None], (size // 2, 1, 1))
+        return self._widened(gamma), self._widened(ops.zeros((size,)) if beta is None else beta)
 
     def _pooled(self, total: Tensor) -> Tensor:
         """Return the mean over replicas. Only ratios of two such means are used."""
@@ -249,13 +237,6 @@ class ComplexBatchNormalization(_Normalization):
 
     def _update(self, average: keras.Variable, value: Tensor) -> None:
         average.assign(self._widened(average) * self.momentum + value * (1 - self.momentum))
-
-    def _matrices(self, covariance: Matrices) -> Matrices:
-        """Fold the whitening and ``gamma`` into one matrix for each feature."""
-        matrices = whitening.whitener(covariance, self.epsilon)
-        if self.gamma is None:
-            return matrices
-        return matrices.then(Matrices.of(self._widened(self.gamma)))
 
 
 @keras.saving.register_keras_serializable("keras_cinit")
@@ -334,15 +315,21 @@ class ComplexLayerNormalization(_Normalization):
         axes = (*others, rank - 1)
 
         def normalize(x: Tensor) -> Tensor:
+            shape = [x.shape[a] if a in axes else 1 for a in range(rank)]
+            gamma, beta = (
+                None if weight is None else ops.reshape(self._widened(weight), shape)
+                for weight in (self.gamma, self.beta)
+            )
+            if kernels.has_complex_views(x) and min(axes) == rank - len(axes):
+                return kernels.layer_normalization(x, axes, gamma, beta, self.epsilon)
             pairs = as_pairs(x, -1)
             pairs = pairs - ops.mean(pairs, axes, keepdims=True)
             centred = arrays().reshape(pairs, ops.shape(x))
             power = 2 * ops.mean(centred * centred, axes, keepdims=True)
             y = centred * ops.rsqrt(power + self.epsilon)
-            shape = [x.shape[a] if a in axes else 1 for a in range(rank)]
-            if self.gamma is not None:
-                y = complex_ops.multiply(y, ops.reshape(self._widened(self.gamma), shape), -1)
-            return y if self.beta is None else y + ops.reshape(self._widened(self.beta), shape)
+            if gamma is not None:
+                y = complex_ops.multiply(y, gamma, -1)
+            return y if beta is None else y + beta
 
         x = self._widened(self._as_float(inputs))
         return ops.cast(windows.with_channels_last(normalize, x, self.axis), self.compute_dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any, ClassVar, Literal
 
@@ -10,9 +9,7 @@ import keras
 from keras import ops
 
 from keras_cinit import checks
-from keras_cinit.backend import Tensor, kernels
-from keras_cinit.backend.kernels import swap_parts
-from keras_cinit.interleaved import split_parts
+from keras_cinit.backend import Tensor, kernels, maxima
 from keras_cinit.layers import windows
 from keras_cinit.layers.base import DataFormat, InterleavedLayer
 from keras_cinit.layers.windows import Sizes
@@ -20,7 +17,8 @@ from keras_cinit.specs import max_pooling_gain
 
 _DOCSTRING = """Keeps the complex value of the largest modulus in each window, over {axes}.
 
-    The value keeps its phase, and it alone gets the gradient. Of equal moduli the first wins.
+    The value keeps its phase, and it alone gets the gradient. Of equal moduli the first wins,
+    and a NaN wins over any number.
 
     The input has shape ``(batch, {sizes}, 2 * channels)``, and the output has the same
     channels. They are real and interleaved: re, im, re, im.
@@ -72,28 +70,8 @@ class ComplexMaxPooling(InterleavedLayer):
         return windows.with_channels_last(self._pool, self._as_float(inputs), self.axis)
 
     def _pool(self, x: Tensor) -> Tensor:
-        wide = ops.stop_gradient(x)
-        if self.compute_dtype != "float64":
-            wide = ops.cast(wide, "float32")  # half precision cannot hold the squares
-        squares = wide * wide
-        if kernels.IS_TORCH:
-            real, imag = split_parts(squares, -1)
-            power = self._padded(real + imag, -1)
-            return kernels.gather_at_maxima(self._padded(x, 0), power, self.pool_size, self.strides)
-        # Both parts of a value get its power, so they win or lose together.
-        x, power = self._padded(x, 0), self._padded(squares + swap_parts(squares), -1)
-        first, *others = itertools.product(*map(self._slices, range(self.rank)))
-        best, best_power = x[:, *first], power[:, *first]
-        for tap in others:
-            wins = power[:, *tap] > best_power
-            best = ops.where(wins, x[:, *tap], best)
-            best_power = ops.maximum(best_power, power[:, *tap])
-        return best
-
-    def _slices(self, index: int) -> list[slice]:
-        """For each place in the window along one axis, the positions that it visits."""
-        size, stride = self.pool_size[index], self.strides[index]
-        return [slice(start, start + 1 - size or None, stride) for start in range(size)]
+        scores = self._padded(maxima.moduli(x), -1)
+        return maxima.at_maxima(self._padded(x, 0), scores, self.pool_size, self.strides)
 
     def _padded(self, x: Tensor, value: float) -> Tensor:
         if self.padding == "valid":

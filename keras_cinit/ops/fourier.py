@@ -204,13 +204,13 @@ def _fftn(x: Tensor, axes: Sequence[int], norm: str, axis: int, inverse: bool) -
     return _narrowed(_from_pairs(pairs, axis), x, norm == ("backward" if inverse else "forward"))
 
 
-@defines("rfftn", takes_real=True, keeps_mask=_mixing)
+@defines("rfftn", "opaque", takes_real=True, keeps_mask=_mixing)
 def _rfftn(x: Tensor, axes: Sequence[int], norm: str, axis: int) -> Tensor:
     pairs = fourier.real_transform(_widened(x), axes, norm)
     return _narrowed(_from_pairs(pairs, axis), x, norm == "forward")
 
 
-@defines("irfftn", keeps_mask=_mixing)
+@defines("irfftn", "opaque", keeps_mask=_mixing)
 def _irfftn(x: Tensor, shape: Any, axes: Sequence[int], norm: str, axis: int) -> Tensor:
     if shape is None:
         *others, bins = (ops.shape(x)[a] for a in axes)
@@ -228,7 +228,7 @@ def _shift(x: Tensor, axes: Sequence[int], axis: int, inverse: bool) -> Tensor:
     return x
 
 
-defines("fftn", keeps_mask=_mixing)(functools.partial(_fftn, inverse=False))
-defines("ifftn", keeps_mask=_mixing)(functools.partial(_fftn, inverse=True))
+defines("fftn", "opaque", keeps_mask=_mixing)(functools.partial(_fftn, inverse=False))
+defines("ifftn", "opaque", keeps_mask=_mixing)(functools.partial(_fftn, inverse=True))
 defines("fftshift", takes_real=True, only_moves=True)(functools.partial(_shift, inverse=False))
 defines("ifftshift", takes_real=True, only_moves=True)(functools.partial(_shift, inverse=True))

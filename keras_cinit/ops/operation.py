@@ -142,4 +142,8 @@ def _as_floats(operands: Sequence[Any]) -> list[Tensor]:
     if len(floats) > 1:
         floats = {"float64" if "float64" in floats else "float32"}
     (dtype,) = floats
-    return [ops.convert_to_tensor(x, dtype) for x in values]
+    converted = [ops.convert_to_tensor(x, dtype) for x in values]
+    for x, y in zip(values, converted, strict=True):
+        if y is not x and (mask := get_keras_mask(x)) is not None:
+            set_keras_mask(y, mask)
+    return converted

@@ -33,7 +33,7 @@ def check(kind):
     before = [weight.value for weight in weights]
     placed(before)
     x = np.random.default_rng(0).normal(size=(16, 12))
-    assert not kc.reinitialize(model).skipped and not kc.calibrate(model, x).skipped
+    assert not kc.reinitialize(model).skipped and kc.calibrate(model, x).changed
     assert not kc.audit(model, x).findings
     placed([weight.value for weight in weights])
     assert np.isfinite(model.fit(x, np.ones((16, 16)), verbose=0).history["loss"]).all()

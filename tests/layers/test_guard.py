@@ -163,6 +163,15 @@ def test_complex_targets_are_refused_before_a_models_own_loss():
         model.fit(x, x, verbose=0)
 
 
+def test_complex_targets_are_refused_in_a_loop_of_the_users_own():
+    x, loss = np.ones((4, 2), "float32"), keras.losses.MeanSquaredError()
+    ours, plain = sequential((2,), ComplexDense(1)), sequential((2,), keras.layers.Identity())
+    with refused:
+        loss(x + np.complex64(1j), ours(x))
+    with warnings.catch_warnings(action="ignore"):
+        assert loss(x + np.complex64(1j), plain(x)) == 0
+
+
 def distance(y_true, y_pred):
     error = y_true - y_pred
     return keras.ops.mean(keras.ops.real(error) ** 2 + keras.ops.imag(error) ** 2, -1)

@@ -256,17 +256,18 @@ def test_refusals(make, message):
 
 
 @pytest.mark.parametrize("seed", [None, 1])
-@only_on("torch")
 def test_dropout_keeps_its_mask_when_the_backward_pass_recomputes_it(seed):
     with keras.RematScope("full"):
-        model = Chain([ComplexDropout(0.5, seed=seed)])
+        model = ComplexDropout(0.5, seed=seed)
+        if BACKEND == "torch":  # where a whole block replays its masks too
+            model = Chain([model])
     x, masks = np.ones((8, 8), "float32"), []
     model(x)
     for _ in range(2):
         y, gradient = value_and_gradient(lambda x: model(x, training=True), x)
         assert (y == gradient).all()
         masks.append(y)
-    assert (masks[0] != masks[1]).any()
+    assert BACKEND == "jax" or (masks[0] != masks[1]).any()  # there the state is dropped
 
 
 @only_on("torch")
@@ -300,3 +301,26 @@ def test_batch_normalization_under_torch_func(rng):
     gradient = torch.func.grad(lambda x: cubes(x).sum())
     np.testing.assert_allclose(array(gradient(x[0])), expected[0], atol=1e-4)
     np.testing.assert_allclose(array(torch.func.vmap(gradient)(x)), expected, atol=1e-4)
+
+
+@only_on("jax", "torch")
+def test_the_second_derivative_of_batch_normalization(rng):
+    """A gradient penalty differentiates the backward pass, which is written by hand."""
+    layer, x = ComplexBatchNormalization(), interleave(skewed(rng, 6, 2))
+    weights, direction = randomized(layer, x, rng), rng.normal(size=x.shape).astype("float32")
+
+    def cubes(x):
+        return keras.ops.sum(layer(x, training=True) ** 3)
+
+    def gradient(x):
+        if BACKEND == "jax":
+            return pytest.importorskip("jax").grad(cubes)(x)
+        return pytest.importorskip("torch").autograd.grad(cubes(x), x, create_graph=True)[0]
+
+    def reference(x):
+        z = deinterleave(x)
+        return np.sum(interleave(whitened(z, *statistics(z), *weights)) ** 3)
+
+    curvature = np.sum(value_and_gradient(gradient, x, direction)[1] * direction)
+    ahead, here, behind = (reference(x + h * direction.astype(float)) for h in (1e-4, 0, -1e-4))
+    assert curvature == pytest.approx((ahead - 2 * here + behind) / 1e-8, rel=2e-3)

@@ -191,3 +191,48 @@ def test_spectral_normalization_gives_a_complex_norm_of_one(rng):
     for layer in ours:
         assert np.linalg.norm(kernel_of(layer).reshape(-1, 5), 2) == pytest.approx(1, rel=1e-4)
     assert np.linalg.norm(array(stock.kernel)) == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "strides", "padding"),
+    [
+        ((40,), 10, 5, "valid"),
+        ((41,), 19, 1, "same"),
+        ((17, 15), 7, 7, "same"),
+        ((14, 16), 11, 2, "valid"),
+    ],
+)
+def test_pooling_over_large_windows_takes_the_first_of_the_largest(
+    rng, shape, size, strides, padding
+):
+    # Small integers, so that many moduli are equal.
+    z = deinterleave(rng.integers(-2, 3, (2, *shape, 6)).astype("float32"))
+    axes = tuple(range(1, len(shape) + 1))
+    views = np.lib.stride_tricks.sliding_window_view(
+        padded(z, [size] * len(shape), strides, padding), [size] * len(shape), axes
+    )[:, *[slice(None, None, strides)] * len(shape)]
+    views = views.reshape(*views.shape[: z.ndim], -1)
+    first = (views.real**2 + views.imag**2).argmax(-1)
+    layer = getattr(layers, f"ComplexMaxPooling{len(shape)}D")(size, strides, padding)
+    model = sequential((*[None] * len(shape), 6), layer)
+    y = deinterleave(model.predict_on_batch(interleave(z)))
+    np.testing.assert_array_equal(y, np.take_along_axis(views, first[..., None], -1)[..., 0])
+
+
+def test_pooling_ranks_moduli_of_any_size_and_hides_no_nan():
+    rows = [[1e-30, 3e-30j, 2e-30, 0], [1e30, 2e30, 3e30j, 1], [1, np.nan, 5, 2], [1, 2, 3, np.nan]]
+    x = interleave(np.array(rows, "complex64")[..., None])
+    y = deinterleave(layers.ComplexMaxPooling1D(4)(x)).ravel()
+    np.testing.assert_array_equal(y, np.array([3e-30j, 3e30j, np.nan, np.nan], "complex64"))
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
+def test_spectral_normalization_holds_through_compiled_training(policy):
+    keras.config.set_dtype_policy(policy)
+    layer = layers.ComplexDense(24)
+    model, w = sequential((48,), keras.layers.SpectralNormalization(layer)), kernel_of(layer)
+    jit_compile = keras.config.backend() != "torch"
+    model.compile(keras.optimizers.SGD(0.0), "mse", jit_compile=jit_compile, auto_scale_loss=False)
+    for _ in range(3):  # the outputs for unit vectors are the rows of the kernel in use
+        loss = model.train_on_batch(np.eye(48), np.zeros((48, 48)))
+        assert loss == pytest.approx(np.mean(abs(w) ** 2) / 2 / np.linalg.norm(w, 2) ** 2, rel=0.02)
