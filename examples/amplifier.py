@@ -57,7 +57,7 @@ def fit_recurrent(model, x, y, x_test, epochs=60, length=30):
     return deinterleave(model.predict(interleave(whole), verbose=0))[0, TAPS - 1 :]
 
 
-def main(epochs=60):
+def main(epochs=60, recurrent_epochs=60):
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     (x, y), (x_test, y_test) = simulate(rng, 30_000), simulate(rng, 10_000)
@@ -76,7 +76,7 @@ def main(epochs=60):
         "dense network": deinterleave(model.predict(interleave(x_test), 1024, verbose=0)),
     }
     for name, recurrent in recurrent_models().items():
-        predictions[name] = fit_recurrent(recurrent, x, y, x_test, epochs)
+        predictions[name] = fit_recurrent(recurrent, x, y, x_test, recurrent_epochs)
     results = {name: error_db(predicted, y_test) for name, predicted in predictions.items()}
     print(f"{'normalized error':20}{'expected at best':>18}{'measured':>11}")
     # No filter can beat the least-squares fit to the test set itself; no model, the noise.
@@ -94,7 +94,8 @@ def main(epochs=60):
     axes[0].set(title="Compression", xlabel="|input|", ylabel="|output|")
     axes[1].set(title="Spectra", xlabel="frequency / sample rate", ylabel="dB")
     axes[0].legend(markerscale=2)
-    axes[1].legend(loc=(0.25, 0.56), fontsize=8)
+    axes[1].set(ylim=(-50, 20), yticks=range(-50, 20, 10))
+    axes[1].legend(loc="upper center", ncols=2, fontsize=8)
     figure.savefig("amplifier.png")
     print("Wrote amplifier.png")
     return results

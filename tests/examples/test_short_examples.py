@@ -72,7 +72,7 @@ def test_own_layer(run):
 @pytest.mark.slow
 @only_on("tensorflow", "jax")  # its 14,000 steps are too slow on PyTorch
 def test_amplifier(run):
-    linear, network, gated, real = run(amplifier).values()
+    linear, network, gated, real = run(amplifier, recurrent_epochs=10).values()
     assert linear == pytest.approx(-17.6, abs=0.1)
     assert -45.1 < network < -43
     assert -45.1 < gated < real - 2
@@ -89,7 +89,7 @@ def test_the_tools_see_the_kernels_of_own_layer(rng):
 
 @pytest.mark.slow
 def test_long_memory(run):
-    (_, ring), (_, disk) = run(long_memory).values()
+    (_, ring), (_, disk) = run(long_memory, epochs=2).values()
     assert ring > 0.9
     assert disk < 0.2
 
