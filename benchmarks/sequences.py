@@ -11,7 +11,7 @@ from functools import partial
 import keras
 import numpy as np
 from keras import ops
-from measuring import BACKEND, finish, label, medians, peak_megabytes, report
+from measuring import BACKEND, label, medians, peak_megabytes, report
 
 from keras_cinit import layers
 
@@ -94,13 +94,13 @@ def state_spaces():
 
 
 def lengths():
-    for steps in (1000, 1000, 10_000, 100_000)[BACKEND == "torch" :]:  # the first one warms up
+    for steps in (100, 1000, 10_000, 100_000):  # the first one warms up
         step, start = training_step((4, steps, 32), layers.LRU(32)), time.perf_counter()
-        finish(step())
+        memory = peak_megabytes(step)
         first, later = time.perf_counter() - start, medians({"": step})[""]
         print(
             f"LRU, {steps:7,} steps: first step {first:5.2f} s, later ones {1e3 * later:6.1f} ms, "
-            f"{peak_megabytes(step):5.0f} MB"
+            f"{memory:5.0f} MB"
         )
 
 

@@ -61,6 +61,24 @@ def test_unknown_lengths_and_more_axes(rng):
         assert_close(model.predict_on_batch(interleave(z)), looped(z, eigenvalues))
 
 
+@only_on("tensorflow")
+@pytest.mark.parametrize("steps", [None, 12])
+def test_gradients_in_a_graph(rng, steps):
+    import tensorflow as tf
+
+    def of_both(rows):
+        return ops.recurrence(rows[:, 1:], 0.5 * rows[0, 0])
+
+    traced = tf.function(
+        of_both, input_signature=[tf.TensorSpec((None, steps, 4))], autograph=False
+    )
+    x = interleave(complex_normal(rng, 2, 12, 2))
+    for in_a_graph, eager in zip(
+        *(value_and_gradient(f, x) for f in (traced, of_both)), strict=True
+    ):
+        assert_allclose(in_a_graph, eager, atol=1e-4)
+
+
 def test_masked_steps_keep_the_state(rng):
     z, eigenvalues = complex_normal(rng, 1, 4, 2), on_a_circle(rng, 0.9, 2)
     z[:, [0, 2]] = 0

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_cinit.backend import real_fourier
 from keras_cinit.backend.exporting import real_only_format
 from keras_cinit.backend.kernels import complex_view
 from keras_cinit.backend.tensors import Tensor, arrays
@@ -44,6 +45,10 @@ def real_transform(x: Tensor, axes: Sequence[int], norm: str) -> Tensor:
     *others, last = axes
     if _has_real_transforms():
         pairs = _as_pairs(arrays().fft.rfft(x, None, last, norm))
+    elif _BACKEND == "tensorflow" and not real_only_format():
+        pairs = real_fourier.forward(x, last)
+        if norm != "backward":
+            pairs = pairs / _divisor(ops.cast(ops.shape(x)[last], x.dtype), norm, False)
     else:
         pairs = transform(arrays().stack([x, ops.zeros_like(x)], -1), [last], norm, False)
         pairs = along(pairs, last, slice(ops.shape(x)[last] // 2 + 1))
@@ -61,6 +66,9 @@ def inverse_real_transform(
         pairs = transform(pairs, others, norm, True)
     if _has_real_transforms():
         return arrays().fft.irfft(_as_complex(pairs), length, last, norm)
+    if _BACKEND == "tensorflow" and not real_only_format():
+        x = real_fourier.inverse(pairs, length, last)
+        return x if norm == "backward" else x * _divisor(ops.cast(length, x.dtype), norm, False)
     # Each frequency also stands for its negative, except for 0 and for half the length.
     bins = ops.arange(length // 2 + 1)
     counts = 1 + ops.cast((bins > 0) & (2 * bins < length), pairs.dtype)

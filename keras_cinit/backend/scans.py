@@ -3,9 +3,9 @@
 x and h are (batch, steps, 2n) and λ is (2n,), all interleaved. The gradient g of x is the same
 recurrence, backwards, with the conjugate of λ. That of λ is the sum of g[t]·conj(h[t−1]).
 
-TensorFlow and PyTorch pay for each operation that they start, so they cut the sequence into about
-√steps blocks, and run those side by side: once from zero, to find what each block adds to the
-state, and again from the state that each block really starts in.
+XLA runs a plain loop well. Without it, each operation costs time to start. So PyTorch, and
+TensorFlow at changing lengths, cut the sequence into about √steps blocks and run those side by
+side: once from zero, to find what each adds to the state, and again from its true first state.
 """
 
 import math
@@ -69,101 +69,96 @@ def _by_doubling(x: Tensor, eigenvalues: Tensor) -> Tensor:
     return x
 
 
+def _in_place(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
+    """Under XLA, overwrite x step by step. Its own scans would transpose x, there and back."""
+    steps, multiply = x.shape[1], times(eigenvalues)
+
+    def step(count: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        (h, x), t = carry, steps - 1 - count if reverse else count
+        h = multiply(h) + _read(x, t)
+        return h, _write(x, t, h)
+
+    return ops.fori_loop(0, steps, step, (ops.zeros_like(x[:, :1]), x))[1]
+
+
+def _gradients_in_place(upstream: Tensor, h: Tensor, eigenvalues: Tensor) -> tuple[Tensor, Tensor]:
+    g = _in_place(upstream, _conjugate(eigenvalues), True)
+
+    def add(t: Tensor, sums: Any) -> Any:  # on a CPU, XLA's own sum is several times slower
+        now, before = _read(g, t), _read(h, t - 1)
+        return sums[0] + now * before, sums[1] + now * _swapped(before)
+
+    sums = ops.fori_loop(1, h.shape[1], add, (ops.zeros_like(h[:, :1]),) * 2)
+    return g, _from_products(*(ops.sum(total, (0, 1)) for total in sums))
+
+
 _scan = _by_doubling
 
 if _BACKEND == "jax":
     import jax
-    from jax import lax
 
-    def _in_place(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
-        """Overwrite x step by step. `lax.scan` would transpose all of it, there and back."""
-        steps, multiply = x.shape[1], times(eigenvalues)
+    def _read(x: Tensor, t: Tensor) -> Tensor:
+        return jax.lax.dynamic_slice_in_dim(x, t, 1, 1)
 
-        def step(count: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-            (h, x), t = carry, steps - 1 - count if reverse else count
-            h = multiply(h) + lax.dynamic_slice_in_dim(x, t, 1, 1)
-            return h, lax.dynamic_update_slice_in_dim(x, h, t, 1)
-
-        return lax.fori_loop(0, steps, step, (arrays().zeros_like(x[:, :1]), x))[1]
-
-    @jax.custom_vjp
-    def _in_jax(x: Tensor, eigenvalues: Tensor) -> Tensor:
-        return _in_place(x, eigenvalues, False)
+    def _write(x: Tensor, t: Tensor, step: Tensor) -> Tensor:
+        return jax.lax.dynamic_update_slice_in_dim(x, step, t, 1)
 
     def _forward(x: Tensor, eigenvalues: Tensor) -> tuple[Tensor, Any]:
         h = _in_place(x, eigenvalues, False)
         return h, (h, eigenvalues)
 
-    def _backward(saved: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
-        h, eigenvalues = saved
-        g = _in_place(upstream, _conjugate(eigenvalues), True)
-
-        def add(t: Tensor, sums: Any) -> Any:  # on a CPU, XLA's own sum is several times slower
-            now, before = (lax.dynamic_slice_in_dim(a, i, 1, 1) for a, i in ((g, t), (h, t - 1)))
-            return sums[0] + now * before, sums[1] + now * _swapped(before)
-
-        sums = lax.fori_loop(1, h.shape[1], add, (arrays().zeros_like(h[:, :1]),) * 2)
-        return g, _from_products(*(total.sum((0, 1)) for total in sums))
-
-    _in_jax.defvjp(_forward, _backward)
+    _in_jax = jax.custom_vjp(lambda x, eigenvalues: _in_place(x, eigenvalues, False))
+    _in_jax.defvjp(_forward, lambda saved, upstream: _gradients_in_place(upstream, *saved))
     _scan = jax.jit(_in_jax)
 
 elif _BACKEND == "tensorflow":
     import tensorflow as tf
 
-    def _can_be_complex() -> bool:
-        """Complex views are twice as fast, but neither XLA nor ONNX nor LiteRT has them."""
-        return not (real_only_format() or tf.__internal__.get_enclosing_xla_context())
+    def _read(x: Tensor, t: Tensor) -> Tensor:
+        return tf.slice(x, [0, t, 0], [ops.shape(x)[0], 1, x.shape[2]])
 
-    def _view(x: Tensor) -> Tensor:
-        *others, width = ops.shape(x)
-        dtype = tf.complex128 if x.dtype == tf.float64 else tf.complex64
-        return tf.bitcast(tf.reshape(x, (*others, width // 2, 2)), dtype)
+    def _write(x: Tensor, t: Tensor, step: Tensor) -> Tensor:
+        return ops.slice_update(x, [0, t, 0], step)
+
+    _compiled_scan, _compiled_gradients = (
+        tf.function(f, jit_compile=True, autograph=False) for f in (_in_place, _gradients_in_place)
+    )
 
     def _in_blocks(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
-        (batch, steps, width), given = ops.shape(x), x
-        one = tf.tile(tf.constant([1, 0], x.dtype), [width // 2])
-        if _can_be_complex():
-            x, eigenvalues, one = map(_view, (x, eigenvalues, one))
-
-        def product(factor: Tensor) -> Callable[[Tensor], Tensor]:
-            return factor.__mul__ if factor.dtype.is_complex else times(factor)
-
-        if isinstance(steps, int):
-            root = math.isqrt(steps)  # and a size that divides the length spares two copies
-            size = next((n for n in range(root, root // 2, -1) if steps % n == 0), root)
-        else:
-            size = tf.cast(tf.sqrt(tf.cast(steps, "float32")), "int32") + 1
-        blocks, multiply = (steps + size - 1) // size, product(eigenvalues)
-        x = tf.pad(x, [(0, 0), (0, blocks * size - steps), (0, 0)])
-        rows = tf.transpose(tf.reshape(x, (batch, blocks, size, ops.shape(x)[2])), (2, 1, 0, 3))
-        zeros = tf.zeros_like(rows[0])
+        batch, steps, width = ops.shape(x)
+        size = tf.cast(tf.sqrt(tf.cast(steps, "float32")), "int32") + 1
+        blocks, multiply = (steps + size - 1) // size, times(eigenvalues)
+        padded = tf.pad(x, [(0, 0), (0, blocks * size - steps), (0, 0)])
+        rows = tf.transpose(tf.reshape(padded, (batch, blocks, size, width)), (2, 1, 0, 3))
+        zeros, one = tf.zeros_like(rows[0]), tf.tile(tf.constant([1, 0], x.dtype), [width // 2])
 
         def advance(states: list[Tensor], row: Any) -> list[Tensor]:
             return [multiply(states[0]) + row[0], *map(multiply, states[1:])]
 
         (added, power), _ = loop(advance, [zeros, one], [rows], reverse=reverse, keep=False)
-        across = product(power)
+        across = times(power)
         _, ends = loop(lambda h, a: [across(h[0]) + a[0]], [zeros[0]], [added], reverse=reverse)
         starts = tf.concat([ends[1:], zeros[:1]] if reverse else [zeros[:1], ends[:-1]], 0)
         _, h = loop(advance, [starts], [rows], reverse=reverse)
-        h = tf.transpose(h, (2, 1, 0, 3))
-        h = tf.bitcast(h, given.dtype) if h.dtype.is_complex else h
-        return with_known_shape(
-            tf.reshape(h, (batch, blocks * size, width))[:, :steps], given.shape
-        )
+        h = tf.reshape(tf.transpose(h, (2, 1, 0, 3)), (batch, blocks * size, width))
+        return with_known_shape(h[:, :steps], x.shape)
 
     @tf.custom_gradient
     def _in_tensorflow(x: Tensor, eigenvalues: Tensor) -> tuple[Tensor, Any]:
-        h = _in_blocks(x, eigenvalues, False)
+        # XLA would compile anew for each length, and what it compiles does not export.
+        is_fixed = x.shape[1:].is_fully_defined() and not tf.executing_eagerly()
+        by_xla = is_fixed and not real_only_format()
+        if by_xla:  # or a tape would look for a gradient of the loop itself
+            h = _compiled_scan(tf.stop_gradient(x), tf.stop_gradient(eigenvalues), False)
+        else:
+            h = _in_blocks(x, eigenvalues, False)
 
         def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
             upstream = with_known_shape(tf.convert_to_tensor(upstream), x.shape)
+            if by_xla:
+                return _compiled_gradients(upstream, h, eigenvalues)
             g = _in_blocks(upstream, _conjugate(eigenvalues), True)
             now, before = g[:, 1:], h[:, :-1]
-            if _can_be_complex():
-                total = tf.reduce_sum(_view(now) * tf.math.conj(_view(before)), (0, 1))
-                return g, tf.reshape(tf.bitcast(total, g.dtype), (-1,))
             sums = (tf.reduce_sum(now * other, (0, 1)) for other in (before, _swapped(before)))
             return g, _from_products(*sums)
 

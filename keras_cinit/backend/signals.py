@@ -13,7 +13,11 @@ _BACKEND = keras.config.backend()
 def from_the_left(matrix: Tensor, x: Tensor) -> Tensor:
     """Return ``matrix @ x[i]`` for each i."""
     matrix = ops.cast(matrix, x.dtype)
-    if _BACKEND in ("jax", "torch"):  # they would transpose x, to make it one large product
+    # JAX and PyTorch would transpose x, to make it one large product. That pays only on JAX,
+    # and only for short rows.
+    if _BACKEND == "jax" and isinstance(x.shape[2], int) and x.shape[2] < 128:
+        return arrays().einsum("mk,bkn->bmn", matrix, x)
+    if _BACKEND in ("jax", "torch"):
         matrix = arrays().broadcast_to(matrix, (x.shape[0], *matrix.shape))
     return matrix @ x
 
