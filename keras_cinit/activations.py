@@ -87,8 +87,11 @@ def mixes_features(activation: Any) -> bool:
 def is_keras_elementwise(activation: Any) -> bool:
     """Whether this is one of Keras's own activations, and acts on each number alone."""
     module = getattr(activation, "__module__", None) or ""
-    is_function = module.startswith("keras.src.activations") and not mixes_features(activation)
-    return is_function or type(activation) in _ELEMENTWISE_LAYERS
+    is_function = module.startswith("keras.") and ".activations" in module
+    is_function = is_function and not isinstance(activation, keras.Layer)
+    return (is_function and not mixes_features(activation)) or type(
+        activation
+    ) in _ELEMENTWISE_LAYERS
 
 
 def accepts(function: Callable[..., Any], arguments: int) -> bool:

@@ -27,7 +27,9 @@ def moduli(x: Tensor) -> Tensor:
     if keras.backend.standardize_dtype(x.dtype) != "float64":
         x = ops.cast(x, "float32")
     if IS_TORCH and not real_only_format():
-        return arrays().hypot(x[..., 0::2], x[..., 1::2]).nan_to_num_(math.inf)
+        # `hypot` is vectorized only on contiguous memory.
+        real, imag = x[..., 0::2].contiguous(), x[..., 1::2].contiguous()
+        return arrays().hypot(real, imag).nan_to_num_(math.inf)
     real, imag = ops.unstack(arrays().reshape(x, (*ops.shape(x)[:-1], x.shape[-1] // 2, 2)), 2, -1)
     # A power of 2 brings the squares into range, and keeps equal moduli equal.
     rough, step = ops.abs(real) + ops.abs(imag), 2.0 ** (600 if x.dtype == "float64" else 80)

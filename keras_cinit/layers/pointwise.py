@@ -61,7 +61,7 @@ class ComplexActivation(InterleavedLayer):
         if isinstance(function, dict):
             function = keras.activations.get(function)
         module = getattr(function, "__module__", None) or ""
-        if callable(function) and not module.startswith("keras.src."):
+        if callable(function) and not module.startswith("keras."):
             if isinstance(function, keras.Layer) or not activations.accepts(function, 2):
                 raise TypeError(
                     "`activation` must be a name, or a function from (real, imag) to (real, "
