@@ -6,7 +6,6 @@ the left leaves the features last, so no large tensor is ever transposed.
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any, ClassVar
 
@@ -14,10 +13,9 @@ import keras
 from keras import constraints, ops, regularizers
 
 from keras_cinit import backend, checks
-from keras_cinit.backend import Tensor, arrays, fourier
+from keras_cinit.backend import Tensor, arrays
 from keras_cinit.backend.data import as_numpy
-from keras_cinit.backend.exporting import real_only_format
-from keras_cinit.backend.signals import from_the_left, if_at_least
+from keras_cinit.backend.signals import can_be_complex, filter_by_fft, from_the_left, if_at_least
 from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.initializers.variance_scaling import ComplexRayleigh
 from keras_cinit.layers import initialization, penalties, windows
@@ -64,11 +62,6 @@ _DOCSTRING = """A Fourier operator's layer (Li et al. 2021) over {axes}.
     >>> SpectralConv{rank}D(8, modes=4)(keras.Input({shape})).shape
     {result}
     """
-
-
-def _cut(z: Tensor, axis: int, *places: Any) -> list[Tensor]:
-    bounds = itertools.pairwise([None, *places, None])
-    return [fourier.along(z, axis, slice(*pair)) for pair in bounds]
 
 
 class _OfARealFilter(keras.Initializer):
@@ -166,7 +159,7 @@ class SpectralConv(ComplexLayer):
     def call(self, inputs: Tensor) -> Tensor:
         refuse_complex(self, inputs)
         self.compute_output_shape(inputs.shape)
-        by_fft = max(self.modes) > _MOST_BY_A_MATRIX and not real_only_format()
+        by_fft = max(self.modes) > _MOST_BY_A_MATRIX and can_be_complex()
         x = ops.cast(inputs, wide_dtype(self))
         for axis, modes in enumerate(self.modes, 2 if self.axis == 1 else 1):
             x = if_at_least(x, axis, 2 * modes - 1, self._too_many_modes())
@@ -205,22 +198,7 @@ class SpectralConv(ComplexLayer):
         return reshape(y, (batch, *sizes, self.filters))
 
     def _by_fft(self, x: Tensor) -> Tensor:
-        reshape, (batch, *sizes, inputs) = arrays().reshape, ops.shape(x)
-        others = list(enumerate(zip(self.modes, sizes, strict=True), 1))[1:]
-        z = fourier.real_transform(x, [1], "backward")[:, : self.modes[0]]
-        for axis, (modes, size) in others:  # an FFT has the negative frequencies at the end
-            z = fourier.transform(z, [axis], "backward", inverse=False)
-            positive, _, negative = _cut(z, axis, modes, size + 1 - modes)
-            z = ops.concatenate([negative, positive], axis)
-        z = self._mixed(ops.swapaxes(reshape(z, (batch, -1, inputs, 2)), 2, 3))
-        z = reshape(ops.swapaxes(z, 2, 3), (batch, *self._counts, self.filters, 2))
-        for axis, (modes, size) in others:
-            zeros = ops.zeros(resized(ops.shape(z), axis, size + 1 - 2 * modes), z.dtype)
-            negative, positive = _cut(z, axis, modes - 1)
-            z = ops.concatenate([positive, zeros, negative], axis)
-            z = fourier.transform(z, [axis], "backward", inverse=True)
-        y = fourier.inverse_real_transform(z, sizes[:1], [1], "backward")
-        return reshape(y, (batch, *sizes, self.filters))
+        return filter_by_fft(x, self.kernel.value, self.modes)
 
     def _mixed(self, spectrum: Tensor) -> Tensor:
         """Multiply each frequency by its matrix."""
