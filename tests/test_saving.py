@@ -116,7 +116,8 @@ def z(rng):
     [
         "everything",  # every class of release 0.1
         "everything_0_2",  # every class of release 0.2
-        "everything_0_3",  # every class of release 0.3
+        # Every class of release 0.3. JAX takes long to compile them all.
+        pytest.param("everything_0_3", marks=[pytest.mark.slow] * (BACKEND == "jax")),
         "stray_cast",  # a Functional model in which `ToInterleaved` left a `Cast` node
         "old_defaults",  # activations and axes that a new layer would refuse or change
     ],
