@@ -47,6 +47,7 @@ def real_transform(x: Tensor, axes: Sequence[int], norm: str) -> Tensor:
         pairs = _as_pairs(arrays().fft.rfft(x, None, last, norm))
     elif _BACKEND == "tensorflow" and not real_only_format():
         pairs = real_fourier.forward(x, last)
+        pairs.set_shape([*_but_for(x.shape, last), 2])
         if norm != "backward":
             pairs = pairs / _divisor(ops.cast(ops.shape(x)[last], x.dtype), norm, False)
     else:
@@ -68,6 +69,7 @@ def inverse_real_transform(
         return arrays().fft.irfft(_as_complex(pairs), length, last, norm)
     if _BACKEND == "tensorflow" and not real_only_format():
         x = real_fourier.inverse(pairs, length, last)
+        x.set_shape(_but_for(pairs.shape[:-1], last))
         return x if norm == "backward" else x * _divisor(ops.cast(length, x.dtype), norm, False)
     # Each frequency also stands for its negative, except for 0 and for half the length.
     bins = ops.arange(length // 2 + 1)
@@ -78,6 +80,11 @@ def inverse_real_transform(
 
 def along(x: Tensor, axis: int, part: slice) -> Tensor:
     return x[(*[slice(None)] * axis, part)]
+
+
+def _but_for(shape: Any, axis: int) -> list[int | None]:
+    """Return the sizes that a transform keeps, which TensorFlow forgets if another is unknown."""
+    return [None if n == axis else size for n, size in enumerate(shape)]
 
 
 def _has_real_transforms() -> bool:
