@@ -2,7 +2,7 @@
 
 import keras
 import pytest
-from helpers import BACKEND, array, only_on
+from helpers import array, only_on
 from numpy.testing import assert_allclose
 
 import keras_cinit as kc
@@ -37,7 +37,6 @@ def exported(request, tmp_path):
         loaded = runtime.saved_model.load(path)
         return lambda x: loaded.serve(x)
 
-    export.kind = kind
     return export
 
 
@@ -72,8 +71,6 @@ def test_from_waveform_to_waveform(exported, rng):
 
 
 def test_waveforms_of_unknown_length(exported, rng):
-    if BACKEND == "jax":
-        pytest.skip("JAX cannot compare symbolic lengths")
     sound = keras.Input((None,))
     spectra = layers.ComplexConv2D(1, 3, padding="same")(layers.STFT(16, 4)(sound))
     model = keras.Model(sound, layers.InverseSTFT(16, 4)(spectra, length=sound))

@@ -16,7 +16,7 @@ def forward(x: Tensor, axis: int) -> Tensor:
 
     @arrays().custom_gradient
     def transform(x: Tensor) -> tuple[Tensor, Any]:
-        return _forward(x, axis), lambda g: _inverse(g / _shares(g, size, axis), size, axis)
+        return _forward(x, axis), lambda g: inverse(g / _shares(g, size, axis), size, axis)
 
     return transform(x)
 
@@ -26,7 +26,7 @@ def inverse(pairs: Tensor, size: Any, axis: int) -> Tensor:
 
     @arrays().custom_gradient
     def transform(pairs: Tensor) -> tuple[Tensor, Any]:
-        return _inverse(pairs, size, axis), lambda g: _forward(g, axis) * _shares(pairs, size, axis)
+        return _inverse(pairs, size, axis), lambda g: forward(g, axis) * _shares(pairs, size, axis)
 
     return transform(pairs)
 
