@@ -57,7 +57,7 @@ def fit_recurrent(model, x, y, x_test, epochs=60, length=30):
     return deinterleave(model.predict(interleave(whole), verbose=0))[0, TAPS - 1 :]
 
 
-def main(epochs=60, recurrent_epochs=60):
+def main(epochs=60):
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     (x, y), (x_test, y_test) = simulate(rng, 30_000), simulate(rng, 10_000)
@@ -76,7 +76,7 @@ def main(epochs=60, recurrent_epochs=60):
         "dense network": deinterleave(model.predict(interleave(x_test), 1024, verbose=0)),
     }
     for name, recurrent in recurrent_models().items():
-        predictions[name] = fit_recurrent(recurrent, x, y, x_test, recurrent_epochs)
+        predictions[name] = fit_recurrent(recurrent, x, y, x_test, epochs)
     results = {name: error_db(predicted, y_test) for name, predicted in predictions.items()}
     print(f"{'normalized error':20}{'expected at best':>18}{'measured':>11}")
     # No filter can beat the least-squares fit to the test set itself; no model, the noise.

@@ -11,7 +11,7 @@ import own_layer
 import pytest
 import rayleigh_distribution
 import save_and_load
-from helpers import array, only_on, power
+from helpers import BACKEND, array, only_on, power
 from numpy.testing import assert_allclose
 
 from keras_cinit import calibrate
@@ -72,10 +72,12 @@ def test_own_layer(run):
 @pytest.mark.slow
 @only_on("tensorflow", "jax")  # its 14,000 steps are too slow on PyTorch
 def test_amplifier(run):
-    linear, network, gated, real = run(amplifier, recurrent_epochs=10).values()
+    linear, network, gated, real = run(amplifier).values()
     assert linear == pytest.approx(-17.6, abs=0.1)
     assert -45.1 < network < -43
-    assert -45.1 < gated < real - 2
+    assert -45.1 < gated < -37
+    # The lead varies with the first weights, which differ by backend. The manual's is TensorFlow's.
+    assert gated < real - (2 if BACKEND == "tensorflow" else 0)
 
 
 def test_the_tools_see_the_kernels_of_own_layer(rng):
