@@ -7,7 +7,7 @@ EXAMPLES = [*PLOTS, "scikit-learn"]
 
 setup(
     name="keras-cinit",
-    version="0.2.0",
+    version="0.3.0",
     description="Correct weight initializers for complex-valued networks in Keras 3",
     long_description=Path(__file__).with_name("README.rst").read_text("utf-8"),
     long_description_content_type="text/x-rst",

@@ -31,6 +31,3 @@ def gather(tensor: Any) -> np.ndarray:
 
         return multihost_utils.process_allgather(tensor, tiled=True)
     return keras.ops.convert_to_numpy(tensor)
-
-
-count_nonzero = None
