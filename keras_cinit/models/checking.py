@@ -105,7 +105,8 @@ class Check:
         """The powers that a hidden layer may have. What passed before still passes."""
         node, judge = signal.node, self.before.judge
         rule, (low, high) = self.plan.rules[node.kernels[-1]], judge.ranges[node]
-        former = [self.before.signals[node].power] if node in judge.sound else []
+        has_passed = node in judge.sound and node.kernels[-1] not in self.blamed
+        former = [self.before.signals[node].power] if has_passed else []
         low, high = low * min(rule.target, rule.expected), high * max(rule.target, rule.expected)
         return min([low, *former]), max([high, *former])
 

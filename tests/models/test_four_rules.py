@@ -91,7 +91,13 @@ def test_an_end_gives_about_what_it_gave_and_no_more(rng, repair, name):
 def test_the_size_of_the_input_has_no_say_in_the_output(rng):
     def logits(inputs):
         hidden = (layers.Dense(64, "relu", kernel_initializer="he_normal") for _ in range(3))
-        kc.reinitialize(model := sequential((inputs,), *hidden, layers.Dense(10)))
+        kc.reinitialize(
+            model := sequential(
+                (inputs,),
+                *hidden,
+                layers.Dense(10, kernel_initializer=initializers.RandomNormal(0, 0.5)),
+            )
+        )
         return power(array(model(rng.normal(size=(256, inputs)))))
 
     assert logits(10) == pytest.approx(logits(11), rel=0.4)

@@ -166,4 +166,5 @@ def test_every_stock_layer_with_a_kernel_or_a_table_is_covered(rng):
 
 
 def test_each_of_our_layers_describes_itself():
-    assert all(hasattr(cls, "layer_spec") for cls in classes_of(kc.layers).values())
+    for cls in classes_of(kc.layers).values():
+        assert hasattr(cls(2).cell if issubclass(cls, layers.RNN) else cls, "layer_spec")

@@ -169,6 +169,6 @@ def test_noise_that_is_sampled_for_each_example():
         def call(self, log_variance):
             return ops.exp(log_variance / 2) * keras.random.normal(ops.shape(log_variance), seed=1)
 
-    model = sequential((5, 8), layers.Dense(2), Sampling(), layers.Dense(2))
+    model = sequential((5, 8), layers.Dense(8), layers.Dense(2), Sampling(), layers.Dense(2))
     assert not kc.audit(model, X).findings
-    assert len(kc.reinitialize(model).changed) == 2
+    assert len(kc.reinitialize(model).changed) == 3
