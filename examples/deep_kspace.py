@@ -49,7 +49,7 @@ def restart(model, rate, seed, **arguments):
     model.optimizer.learning_rate = rate
     body, head = model.layers
     reinitialize(model, scheme="reset", seed=seed)
-    reinitialize(head, seed=1000 + seed)
+    reinitialize(head, "lecun_normal", seed=1000 + seed)
     if arguments:
         reinitialize(body, seed=seed, **arguments)
 

@@ -119,7 +119,7 @@ def main(path, names=tuple(STARTS), depths=tuple(RATES), epochs=8):
             for variable in model.optimizer.variables:
                 variable.assign(np.zeros(variable.shape))
             reinitialize(model, scheme="reset")
-            reinitialize(head)
+            reinitialize(head, "lecun_normal")
             reinitialize(body, seed=0, **arguments)
             if is_calibrated:
                 calibrate(body, x)
