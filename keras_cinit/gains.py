@@ -115,6 +115,8 @@ class Response:
             bool(abs(values[near_zero]).min() < 0.1 and 0.5 < abs(values).max() / abs(z).max() < 2)
             and self.power < 1.1
         )
+        #: Whether most of its output is there whatever the input, as with a sigmoid.
+        self.is_flat = self.slope < self.power / 2
         #: Whether it goes up and down again and again, as a sine does.
         self.oscillates = not is_complex and turns > 5
 

@@ -202,4 +202,4 @@ def test_the_orthogonal_regularizer_is_the_complex_one(rng, mode):
     vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     overlaps = abs(vectors @ vectors.conj().T)[np.triu_indices(len(vectors), 1)]
     assert loss(w) == pytest.approx(0.5 * overlaps.mean(), rel=1e-5)
-    assert loss(1j * w.real) == pytest.approx(array(penalty(w.real)), rel=1e-5)
+    assert loss(1j * w.real) == pytest.approx(array(penalty(keras.ops.array(w.real))), rel=1e-5)

@@ -49,6 +49,9 @@ def drifting(plan: Plan, nodes: list[Node], total: float, any_way: bool = False)
         # A table has the scale that its user chose, and so has an end that is small.
         if kernel.is_table or not 0 < gain < math.inf or (total < 0 and rule and rule.is_an_end):
             continue
+        # No scale before a sigmoid gate gives the signal its power back.
+        if not any_way and (response := plan.response(node)) and response.is_flat:
+            continue
         size = log(gain / rule.gain) if rule else 0
         steps.append(Step(node, math.copysign(size, total) if any_way else size))
     return culprits(steps, total) or steps

@@ -20,7 +20,7 @@ def gradient_faults(plan: Plan, signals: dict[Node, Signal]) -> Iterator[Fault]:
             for step in blame.drifting(plan, [x.node for x in chain], total, any_way=True):
                 # Keeping the signal's power through a sigmoid, say, costs most of the gradient's.
                 response = plan.response(step.node)
-                is_hopeless = total < 0 and response and response.slope < response.power / 2
+                is_hopeless = total < 0 and response and response.is_flat
                 remedy = _ANOTHER_ACTIVATION if is_hopeless else None
                 yield blame.as_fault(plan, step, total, _TEXT)._replace(remedy=remedy)
     if broken := [s.node for s in signals.values() if not math.isfinite(s.gradient_power)]:

@@ -187,7 +187,7 @@ def test_all_or_nothing():
 @pytest.mark.parametrize("mode", ["int8", "int4"])
 def test_a_quantized_layer_is_kept(mode):
     model = sequential((8,), layers.Dense(8, name="dense"))
-    model.quantize(mode)
+    model.layers[0].quantize(mode)
     before = model.get_weights()
     for scheme in ("reset", "pytorch", None):
         changes = kc.reinitialize(model, scheme=scheme)
