@@ -64,7 +64,7 @@ STARTS = {
     "local": lambda model, rng: kc.reinitialize(model, scheme="local", seed=rng.integers(2**30)),
 }
 # For each start, the middle one of its three rates. The others are half and twice that.
-TEXT = {"Keras": 4e-3, "GPT-2": 4e-3, "mimetic": 6e-3, "local": 8e-3}
+TEXT = {"Keras": 4e-3, "GPT-2": 4e-3, "mimetic": 6e-3, "local": 12e-3}
 IMAGES = dict.fromkeys(STARTS, 2e-3)
 OTHERS = {"Keras": 2e-3, "local": 2e-3}
 LARGE = {"width": 128, "depth": 8}
@@ -115,11 +115,13 @@ def report(task, start, steps, rates, seeds=3):
     return rate
 
 
-def main(name, paths):
+def main(name, arguments):
     make, steps, middles, *shorter = (CASES | SINGLE_RUNS)[name]
-    task = make(paths)
+    task = make(arguments)
     print(f"{name}: test {task.measure}", flush=True)
     for start, middle in middles.items():
+        if start not in arguments.starts:
+            continue
         if name in SINGLE_RUNS:
             report(task, start, steps, [middle], seeds=1)
             continue
@@ -132,6 +134,7 @@ def main(name, paths):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=[*CASES, *SINGLE_RUNS])
+    parser.add_argument("--starts", nargs="+", choices=STARTS, default=list(STARTS))
     parser.add_argument("--images", type=Path, help="CIFAR-10: a tar of PART/CLASS/*.jpg")
     parser.add_argument("--digits", type=Path, help="the spoken digits: a folder or a zip")
     arguments = parser.parse_args()

@@ -16,7 +16,14 @@ from keras_cinit import backend
 from keras_cinit.models.checking import Check
 from keras_cinit.models.planning.rules import standing_obstacle
 from keras_cinit.models.reinitialize import default
-from keras_cinit.models.reinitialize.drawing import Draw, Redrawing, haar, independent, normal
+from keras_cinit.models.reinitialize.drawing import (
+    Draw,
+    Redrawing,
+    haar,
+    independent,
+    normal,
+    with_gain,
+)
 from keras_cinit.models.reinitialize.streams import NotLocal, Projections, Stream, find_streams
 from keras_cinit.models.running.probe import Probe
 from keras_cinit.models.structure.kernels import Kernel
@@ -25,13 +32,19 @@ from keras_cinit.sampling.streams import Key
 
 # These constants were chosen by training on text and on images. See docs/schemes.rst.
 # The logit of a head's neighbour exceeds that of any other token by this much.
-_LEAD = 3.5
+_LEAD = 5
+# The amplitude of a learned table's phasors, where that of the tokens is 1.
+_AMPLITUDE = 1.5
 # The highest frequency, in radians for each step, and the lowest along an axis of a grid.
 _HIGHEST, _LOWEST_ON_A_GRID = 2.4, 0.35
 # The gain of the rows with which queries and keys compare content.
 _CONTENT = 0.5
 # Each of n attention layers subtracts this much, over √n, of the tokens that it looks at.
-_SUBTRACTED = 0.6
+_SUBTRACTED = 0.7
+# Each of n perceptrons ends with this gain, over n.
+_ADDED = 2
+# Causal heads take turns at these distances. The nearer a token is, the more it tells.
+_BEHIND = 1, 2, 1, 3, 1, 4, 2, 5
 
 
 def redraw(redrawing: Redrawing, grid: tuple[int, ...] | None = None) -> None:
@@ -78,16 +91,18 @@ class _Start:
             return 0
         table, scale, rows = stream.find_table()
         self.cells = stream.find_grid(grid)
-        # A quarter of the stream and half of a head, but four phasors if there is room for them.
+        is_chosen = any(_holds(layer, table) for layer in self.edit.layers)
+        is_learned = table is not None and table.trainable and is_chosen
         depth, axes = min(x.query.geometry.shape[-1] for x in attentions), self.cells.ndim
-        features = max(min(stream.width // 4, depth // 2), min(8, stream.width // 2, depth))
+        # Frequencies that we choose are spread out, so fewer of them tell neighbours apart.
+        # Four serve 64 tokens, and each doubling takes one more.
+        needed = max(stream.width * axes // 8, 2 * self.cells.size.bit_length() - 6)
+        share = min(needed if is_learned else stream.width, stream.width // 4)
+        # At most half of a head, but four phasors if there is room for them.
+        features = max(min(share, depth // 2), min(8, stream.width // 2, depth))
         if not (phasors := features // (2 * axes) * axes):
             raise NotLocal("its heads are too narrow to hold positions")
-        if (
-            table is not None
-            and table.trainable
-            and any(_holds(x, table) for x in self.edit.layers)
-        ):
+        if is_learned:
             self.features, self.weights = np.arange(2 * phasors), np.ones(phasors)
             power = self._draw_table(table, scale, rows, phasors)
         else:
@@ -96,11 +111,13 @@ class _Start:
             self.weights = np.linalg.norm(self.frequencies, axis=1)
             self._draw_tokens(power)
         self._draw_blocks(power, attentions)
+        for query in (layer.query for layer in attentions):  # The former start must have no say.
+            self.edit.assign(query.variables[0], np.zeros(query.variables[0].shape), query)
         heads, seen = itertools.count(), stream.look(attentions)
         for layer in attentions:
             if reason := self._aim(layer, *seen[layer], lambda: next(heads)):
                 self.reasons[layer] = reason
-                self.edit.undo(reason, [layer.value])
+                self.edit.undo(reason, [layer.query, layer.value])
         if all(layer in self.reasons for layer in attentions):
             raise NotLocal(self.reasons[attentions[0]])
         return sum(layer not in self.reasons for layer in attentions)
@@ -108,7 +125,7 @@ class _Start:
     def _draw_table(
         self, table: keras.Variable, scale: float, rows: np.ndarray, phasors: int
     ) -> float:
-        """Write phasors as strong as the tokens into a table. Return the tokens' power."""
+        """Write phasors into a table, sized against the tokens. Return the tokens' power."""
         cells, width, inventory = self.cells, self.stream.width, self.plan.inventory
         values = np.zeros_like(as_array(table)).reshape(-1, width)
         self.edit.assign(table, values.reshape(table.shape))
@@ -125,7 +142,8 @@ class _Start:
         )
         # Tokens that could not be kept out of these features must not drown the phasors.
         power = max(power_of(tokens), power_of(tokens[..., self.features]) * width / (2 * phasors))
-        z = math.sqrt(2 * power) / scale * np.exp(1j * (places @ self.frequencies.T + phases))
+        modulus = _AMPLITUDE * math.sqrt(2 * power) / scale
+        z = modulus * np.exp(1j * (places @ self.frequencies.T + phases))
         values[rows, : 2 * phasors] = z.view(float)
         self.edit.assign(table, values.reshape(table.shape))
         name = next(name for x, name in inventory.names.items() if _holds(x, table))
@@ -137,9 +155,8 @@ class _Start:
         kernels = [k for k in self.stream.tokens if k in self.free and self._can_be_confined(k)]
         for kernel in kernels:
             gain = self.plan.rules[kernel].gain if self.plan.is_tied(kernel) else 1
-            self.edit.redraw(
-                kernel, self._confined(kernel, normal(kernel, gain)), "tokens beside the phasors"
-            )
+            draw = with_gain(kernel, self._orthogonal(kernel, -1), gain)
+            self.edit.redraw(kernel, draw, "tokens beside the phasors")
         tokens = self.stream.read() - self.stream.read_without_tokens()
         if len(kernels) < len(self.stream.tokens) or any(map(self.plan.is_tied, kernels)):
             return tokens  # Their scale is not ours to choose.
@@ -152,40 +169,45 @@ class _Start:
         stream, redraw = self.stream, self.edit.redraw
         subtracted = _SUBTRACTED * math.sqrt(min(power, 1) / len(stream.attentions))
         for layer in (x for x in attentions if {x.value, x.output} <= self.free):
-            redraw(layer.value, _orthogonal(layer.value), "orthogonal values")
+            redraw(layer.value, self._orthogonal(layer.value, 0), "orthogonal values")
             # Minus the values' transpose. A head with shared values has its share of them.
             values = layer.value.read()[0].transpose(1, 2, 0)
             sharing = layer.output.geometry.shape[0] // len(values)
             if layer.output.geometry.shape[1:] == values.shape[1:]:
                 back = np.repeat(values, sharing, 0)[None] * (-subtracted / sharing)
-                draw = self._confined(layer.output, lambda _, back=back: back)  # type: ignore[misc]
-                redraw(layer.output, draw, "subtracts a little of the values")
-        done = set(self.edit.redrawn())
-        for kernel in (
-            k for k in stream.ends if k in self.free - done and self._can_be_confined(k)
-        ):
-            draw = self._confined(kernel, normal(kernel, power / len(stream.ends)))
+                redraw(layer.output, lambda _, back=back: back, "subtracts some of the values")  # type: ignore[misc]
+        rest = self.free - set(self.edit.redrawn())
+        for kernel in (k for k in stream.ends if k in rest and self._can_be_confined(k)):
+            gain = _ADDED * power / len(stream.ends)
+            draw = with_gain(kernel, self._orthogonal(kernel, -1), gain)
             redraw(kernel, draw, "the small end of a branch, beside the phasors")
-        for kernel in (k for k in stream.readers if k in self.free and not self.plan.shape_of(k)):
-            fan_in, fan_out = kernel.geometry.fans
-            redraw(kernel, normal(kernel, 2 * fan_in / (fan_in + fan_out)), "Glorot's power")
+        for kernel in (k for k in stream.readers if k in rest and not self.plan.shape_of(k)):
+            if kernel.geometry.shape[-2] == stream.width:
+                fan_in, fan_out = kernel.geometry.fans
+                gain = 2 * fan_in / (fan_in + fan_out)
+                draw = with_gain(kernel, self._orthogonal(kernel, -2), gain)
+                redraw(kernel, draw, "Glorot's power, blind to the phasors")
 
     def _can_be_confined(self, kernel: Kernel) -> bool:
         """A feature of zeros before an activation might never learn."""
         has_activation = self.plan.routes[self.plan.nodes[kernel]].activation is not None
         return kernel.geometry.shape[-1] == self.stream.width and not has_activation
 
-    def _confined(self, kernel: Kernel, draw: Draw) -> Draw:
-        def confined(key: Key) -> np.ndarray:
-            parts = draw(key)
-            parts[..., self.features] = 0
-            if (
-                kernel.is_table
-            ):  # Rows of one length leave the phasors equal behind a normalization.
-                parts *= np.sqrt(power_of(parts) / np.mean(parts**2, -1, keepdims=True))
-            return parts
+    def _orthogonal(self, kernel: Kernel, axis: int) -> Draw:
+        """An orthogonal kernel with zeros for the phasors, on the axis that meets the stream."""
+        others = np.delete(np.arange(self.stream.width), self.features)
 
-        return confined
+        def draw(key: Key) -> np.ndarray:
+            values = np.zeros(kernel.geometry.shape, kernel.dtype)
+            rows = np.moveaxis(values, axis, 0)
+            matrix = haar(key, kernel, 1, len(others), rows[0].size)
+            rows[others] = matrix.reshape(len(others), *rows.shape[1:])
+            # Tokens of one length leave the phasors equal behind a normalization.
+            if kernel.is_table:
+                values /= np.linalg.norm(values, axis=-1, keepdims=True)
+            return values[None]
+
+        return draw
 
     def _aim(
         self, layer: Projections, seen: np.ndarray, is_causal: bool, next_head: Callable[[], int]
@@ -222,8 +244,10 @@ class _Start:
 
 
 def _neighbours(shape: tuple[int, ...], is_causal: bool) -> list[tuple[int, ...]]:
-    """The nearest offsets, nearest first: four in a sequence, and all around in a grid."""
-    reach = 1 if len(shape) > 1 else 4 if is_causal else 2
+    """The nearest offsets, nearest first: two each way in a sequence, and all around in a grid."""
+    if is_causal and len(shape) == 1:
+        return [(-distance,) for distance in _BEHIND if distance < shape[0]]
+    reach = 1 if len(shape) > 1 else 2
     offsets = itertools.product(*(range(-min(reach, n - 1), min(reach, n - 1) + 1) for n in shape))
     here = (0,) * len(shape)
     allowed = (offset for offset in offsets if offset < here or (offset > here and not is_causal))
@@ -240,8 +264,3 @@ def _lead(z: np.ndarray, offset: tuple[int, ...], turn: np.ndarray) -> float:
 
 def _holds(layer: keras.Layer, weight: keras.Variable) -> bool:
     return any(own is weight for own in backend.own_weights(layer))
-
-
-def _orthogonal(kernel: Kernel) -> Draw:
-    shape = kernel.geometry.shape
-    return lambda key: haar(key, kernel, 1, shape[0], math.prod(shape[1:])).reshape(1, *shape)

@@ -149,12 +149,12 @@ def test_each_head_looks_at_one_neighbour(rng, name):
     changes = kc.reinitialize(model, scheme="local", seed=0)
     hits = 0.7 if name == "sinusoids" else 0.85  # A normalization subtracts that table's mean.
     offsets = assert_heads_look_where_they_say(model, changes, x, hits=hits)
-    assert offsets == ([-1, -2, -3, -4] if "causal" in name else [-1, 1, -2, 2])[: len(offsets)]
+    assert offsets == ([-1, -2, -1, -3] if "causal" in name else [-1, 1, -2, 2])[: len(offsets)]
     assert not kc.audit(model, x).findings
     first = model.get_weights()
     kc.reinitialize(model, scheme="local", seed=0)
     for now, before in zip(model.get_weights(), first, strict=True):
-        np.testing.assert_allclose(now, before, rtol=0.1, atol=1e-6)
+        np.testing.assert_allclose(now, before, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -171,6 +171,14 @@ def test_the_grid_is_that_of_the_feature_map(rng, steps, first):
     offsets = assert_heads_look_where_they_say(model, changes, x, (4, 5), first)
     assert set(offsets) == {(-1, 0), (0, -1), (0, 1), (1, 0)}
     assert not kc.audit(model, x).findings
+
+
+@pytest.mark.slow
+def test_a_long_sequence_in_a_narrow_model(rng):
+    model = sequential((1024,), layers.Embedding(TOKENS, WIDTH), Learned(1024), Block("flag"))
+    changes = kc.reinitialize(model, scheme="local", seed=0)
+    x = rng.integers(0, TOKENS, (1, 1024))
+    assert assert_heads_look_where_they_say(model, changes, x, (1024,), hits=0.98) == [-1, -2]
 
 
 def test_a_given_grid(rng):
