@@ -2,6 +2,7 @@
 
 import functools
 
+from keras_cinit.models.diagnosis.examples import example_faults
 from keras_cinit.models.diagnosis.gradients import gradient_faults
 from keras_cinit.models.diagnosis.signals import Judge
 from keras_cinit.models.diagnosis.weights import weight_faults
@@ -36,4 +37,5 @@ def audited(probe: Probe) -> Diagnosis:
     diagnosis = Diagnosis(probe)
     if probe.sample is not None:
         diagnosis.add(probe.forward_and_back())
+        diagnosis.faults = diagnosis.faults or [*example_faults(diagnosis.plan, diagnosis.signals)]
     return diagnosis

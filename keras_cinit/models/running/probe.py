@@ -34,6 +34,8 @@ class Signal:
 
     node: Node
     input_power: float | None = None
+    # In the layer's input: the median example's power over the mean power.
+    evenness: float = 1.0
     power: float = 0.0
     gradient_power: float = 0.0
     # The gradient's energy in one example: as it is, and summed over positions
@@ -42,6 +44,15 @@ class Signal:
 
     def record(self, field: str, tensor: Tensor) -> None:
         setattr(self, field, self.node.parts * power_of(tensor))
+
+    def record_input(self, tensor: Tensor) -> None:
+        self.record("input_power", values := np.atleast_1d(as_array(tensor)))
+        if len(values) > _FEWEST_EXAMPLES and 0 < (self.input_power or 0) < math.inf:
+            rows = values.reshape(len(values), -1)
+            energies = np.einsum("ij,ij->i", rows, rows)
+            # Exact zeros are padding, or were masked on purpose.
+            if len(energies := energies[(energies > 0) & (energies < math.inf)]):
+                self.evenness = float(np.median(energies) / energies.mean(dtype=float))
 
     def record_gradient(self, tensor: Tensor) -> None:
         values = np.atleast_2d(as_array(tensor))
@@ -160,7 +171,7 @@ class _Watch:
         # A passthrough node stands for the end of a layer whose inside has nodes of its own.
         is_whole = not node.looks_up and node.role != "passthrough"
         if is_whole and (first := hooks.first_float(inputs)) is not None:
-            backend.show(first, functools.partial(signal.record, "input_power"))
+            backend.show(first, signal.record_input)
         rerun = functools.partial(hooks.before_activation, node, run, inputs)
         logits = hooks.on_first(functools.partial(self._observe, signal), rerun())
         if self.adjust and (adjusted := self.adjust(signal, logits, rerun)) is not logits:

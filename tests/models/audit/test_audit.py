@@ -235,3 +235,28 @@ def test_presentation(rng):
     figure = report.plot()
     assert list(figure.axes[0].lines[1].get_ydata()) == [row.output_power for row in report.layers]
     pyplot.close(figure)
+
+
+def test_a_signal_that_only_a_few_examples_carry_is_found(rng):
+    """SiLU halves weak signals and keeps strong ones, so the mean looks sound."""
+    h = inputs = keras.Input((64,))
+    for _ in range(24):
+        h = keras.ops.silu(h + layers.Dense(64)(layers.Dense(64, "silu")(h)))
+    model, x = keras.Model(inputs, layers.Dense(10)(h)), rng.normal(size=(64, 64))
+    x[0] *= 3
+    powers = np.mean(array(model(x)) ** 2, axis=1)
+    assert 1e-2 < powers.mean() < 1e3
+    (finding,) = kc.audit(model, x).findings
+    assert finding.kind == "vanishing"
+    assert finding.fix.startswith("normalization")
+    assert 0.1 < finding.figure / (np.median(powers) / powers.mean()) < 10
+    changes = kc.repair(model, x)
+    assert not changes.changed
+    assert "normalization" in changes.skipped[finding.layers[0]]
+
+
+def test_uneven_or_padded_data_is_no_fault_of_the_model(rng):
+    model = sequential((16,), *(layers.Dense(16, "relu") for _ in range(3)), layers.Dense(2))
+    x = rng.normal(size=(64, 16))
+    assert not kc.audit(model, x * np.geomspace(1e-8, 1, 64)[:, None]).findings
+    assert not kc.audit(model, x * (np.arange(64) < 8)[:, None]).findings

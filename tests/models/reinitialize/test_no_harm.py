@@ -67,16 +67,6 @@ def test_branches_that_square_their_input_do_not_run_away(rng):
     assert 0.1 < power(array(model(1.2 * rng.normal(size=(256, 32))))) < 10
 
 
-def test_an_activation_that_drains_the_shortcut_is_made_up_for_on_data(rng):
-    h = inputs = keras.Input((64,))
-    for _ in range(24):
-        h = ops.silu(h + layers.Dense(64)(layers.Dense(64, "silu")(h)))
-    model, x = keras.Model(inputs, layers.Dense(10)(h)), rng.normal(size=(64, 64))
-    kc.calibrate(model, x)
-    assert 0.1 < power(array(model(x))) < 3
-    assert not kc.audit(model, x).findings
-
-
 @both_repairs
 def test_zeros_that_training_will_move_stay(rng, repair):
     blocks = [Block(layers.Add(), "zeros") for _ in range(4)]
