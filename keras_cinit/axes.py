@@ -2,10 +2,12 @@
 
 Taking the wrong axis pairs neighbouring positions as re and im, and no shape shows it. So the
 interleaved axis is followed from the layer that put it elsewhere: backwards through the graph of
-a Functional model, and forwards from layer to layer for tensors that have values.
+a Functional model, and forwards from layer to layer for tensors that have values. A bare
+operation on those, such as `x + y`, leaves no trace, so its result is known by its shape.
 """
 
 import math
+import threading
 import weakref
 from typing import Any
 
@@ -32,6 +34,8 @@ _TRANSPOSITIONS = ("Permute", "Transpose", "Moveaxis", "Swapaxes", "Einsum", "Ro
 # By their ids, the living tensors whose features are not last, and the step that made them so.
 _sources: dict[int, str] = {}
 _has_seen_one = False
+# While a model runs, `shapes` has the same for the shapes of those tensors.
+in_this_call = threading.local()
 
 
 def check(user: str, x: Tensor, advice: str = GIVE_AN_AXIS, by_setting: bool = True) -> None:
@@ -54,6 +58,10 @@ def remember(y: Tensor, source: str) -> None:
     if not is_compiling() and keras.ops.is_tensor(y) and id(y) not in _sources:
         _has_seen_one, _sources[id(y)] = True, source
         weakref.finalize(y, _sources.pop, id(y), None)
+        # If another axis has the size of the features, a transposition could give this shape too.
+        shapes, shape = getattr(in_this_call, "shapes", None), tuple(y.shape)[1:]
+        if shapes is not None and len(shape) > 1 and shape[0] not in shape[1:]:
+            shapes.setdefault(shape, source)
 
 
 def follow(layer: keras.Layer, inputs: Any, outputs: Any) -> None:
@@ -67,12 +75,12 @@ def follow(layer: keras.Layer, inputs: Any, outputs: Any) -> None:
             if (source := _source_of(symbolic)) is not None:
                 remember(y, source)
         return
-    given = [x for x in keras.tree.flatten(inputs) if id(x) in _sources]
+    given = [x for x in keras.tree.flatten(inputs) if _remembered(x)]
     for y in results[:1]:
         if (is_elsewhere := _puts_features_elsewhere(layer, y)) is None:
             for x in given:
                 if _keeps_the_axis(layer, x, y):
-                    remember(y, _sources[id(x)])
+                    remember(y, _remembered(x) or layer.name)
         elif is_elsewhere and (given or _chosen_axis(layer) is not None):
             remember(y, layer.name)
 
@@ -80,12 +88,18 @@ def follow(layer: keras.Layer, inputs: Any, outputs: Any) -> None:
 def _source_of(x: Tensor) -> str | None:
     """Return the name of an earlier step that shows the features of ``x`` not to be last."""
     if not isinstance(x, keras.KerasTensor):
-        return None if is_compiling() else _sources.get(id(x))
+        return None if is_compiling() else _remembered(x)
     try:
         return _search(x)[0]
     except names.KerasChangedError as error:
         names.report(error, "A missing `axis=1` may go unnoticed in a Functional model.")
         return None
+
+
+def _remembered(x: Any) -> str | None:
+    shapes = getattr(in_this_call, "shapes", None)
+    alike = shapes.get(tuple(x.shape)[1:]) if shapes and keras.ops.is_tensor(x) else None
+    return _sources.get(id(x), alike)
 
 
 def _search(x: keras.KerasTensor) -> tuple[str | None, bool]:

@@ -87,11 +87,11 @@ def _within(method: Method, layer: keras.Layer, /, *args: Any, **kwargs: Any) ->
     """Run a method, and note its layer unless a call of another is under way."""
     if getattr(_running, "outermost", None) is not None:
         return method(layer, *args, **kwargs)
-    _running.outermost = layer
+    _running.outermost, axes.in_this_call.shapes = layer, {}
     try:
         return method(layer, *args, **kwargs)
     finally:
-        _running.outermost = None
+        _running.outermost = axes.in_this_call.shapes = None
 
 
 def _first_complex(values: Any) -> Tensor | None:

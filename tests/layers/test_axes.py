@@ -76,6 +76,29 @@ def test_in_a_model(make_model, user):
         make_model([first(), stock.ReLU(), user()]).predict(X, verbose=0)
 
 
+class WithAShortcut(keras.Model):
+    def __init__(self, *after):
+        super().__init__()
+        self.first, self.after = first(), list(after)
+
+    def call(self, x):
+        x = x + 2 * self.first(x)
+        for step in self.after:
+            x = step(x)
+        return x
+
+
+def test_bare_operations_in_a_subclassed_model(rng):
+    x = rng.normal(size=(2, 4, 6, 8)).astype("float32")
+    for after in ([layers.ModReLU()], [stock.Flatten(), layers.ComplexDense(2)], [ops.abs]):
+        with refused:
+            WithAShortcut(*after).predict(x, verbose=0)
+    moved = WithAShortcut(lambda x: keras.ops.moveaxis(x, 1, -1), layers.Modulus())
+    assert moved.predict(x, verbose=0).shape == (2, 6, 8, 2)
+    # Another model may have its channels last in the same shape.
+    assert Chain([layers.Modulus()])(x).shape == (2, 4, 6, 4)
+
+
 @pytest.mark.parametrize(
     "move",
     [
