@@ -28,7 +28,7 @@ from keras_cinit.backend.private import (
     sublayers,
     without_rematerialization,
 )
-from keras_cinit.backend.tensors import Tensor, adopt, allocate, arrays, eager
+from keras_cinit.backend.tensors import Tensor, adopt, allocate, arrays, eager, on_device
 from keras_cinit.backend.weights import assign, snapshot
 
 __all__ = [
@@ -47,6 +47,7 @@ __all__ = [
     "in_symbolic_scope",
     "is_tracked",
     "keeping_random_state",
+    "on_device",
     "origin",
     "output_specs",
     "own_weights",

@@ -137,6 +137,7 @@ class _Torch(_WithoutGradients):
         # Dropout draws from PyTorch's global generators, which no Keras scope protects.
         with torch.random.fork_rng(range(torch.cuda.device_count())):
             torch.default_generator.manual_seed(0)  # so that one seed gives one repair
+            torch.cuda.manual_seed_all(0)
             yield
 
     def backpropagate(self, objective: Objective, batch: Any, *_: Any) -> None:

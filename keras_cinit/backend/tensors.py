@@ -105,6 +105,11 @@ def arrays() -> Any:
     return _ARRAYS
 
 
+def on_device(x: Tensor) -> Tensor:
+    """Move an input to Keras's device. PyTorch leaves that to each of Keras's operations."""
+    return keras.ops.convert_to_tensor(x, x.dtype) if _ACTIVE.arrays == "torch" else x
+
+
 def eager() -> AbstractContextManager[Any]:
     """Return a scope in which operations give real values, even while Keras traces."""
     return _ACTIVE.eager()

@@ -8,7 +8,7 @@ import keras
 
 from keras_cinit import axes, guard
 from keras_cinit.axes import LAST as LAST
-from keras_cinit.backend import Tensor
+from keras_cinit.backend import Tensor, on_device
 from keras_cinit.interleaved import ComplexDataError, checked_axis, complex_features, is_complex
 from keras_cinit.specs import LayerSpec, Role
 
@@ -131,9 +131,8 @@ class InterleavedLayer(ComplexLayer):
         """Check the inputs, and cast I/Q samples that come as integers, as Keras does not."""
         self._refuse_complex(inputs)  # wrappers such as TimeDistributed skip `__call__`
         self._features(inputs.shape)
-        if "float" in str(inputs.dtype):
-            return inputs
-        return keras.ops.cast(inputs, self.compute_dtype)
+        x = on_device(inputs)
+        return x if "float" in str(x.dtype) else keras.ops.cast(x, self.compute_dtype)
 
     def _features(self, input_shape: Any) -> int:
         return complex_features(input_shape, self.axis, type(self).__name__)

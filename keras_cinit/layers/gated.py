@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from keras_cinit import axes
-from keras_cinit.backend import Tensor
+from keras_cinit.backend import Tensor, on_device
 from keras_cinit.backend.loops import loop, step_ops
 from keras_cinit.backend.noise import Noise
 from keras_cinit.layers import cells
@@ -83,6 +83,7 @@ class _Gated(Recurrent, keras.layers.RNN):
     ) -> Any:
         if self.unroll and sequences.shape[1] is None:
             raise ValueError(f"`unroll=True` needs a known length. Received: {sequences.shape}")
+        sequences = on_device(sequences)
         cell, batch, dtype = self.cell, ops.shape(sequences)[0], wide_dtype(self)
         first = self._first_states(sequences, initial_state)
         first = first or [ops.zeros((batch, 2 * self.units), dtype)] * self.state_count

@@ -13,7 +13,7 @@ from keras import constraints, initializers, ops, regularizers
 from keras_cinit import activations, backend, checks, gains
 from keras_cinit import ops as complex_ops
 from keras_cinit.activations import OfBothParts, PartsFunction
-from keras_cinit.backend import Tensor
+from keras_cinit.backend import Tensor, on_device
 from keras_cinit.backend.data import as_numpy
 from keras_cinit.backend.exporting import real_only_format
 from keras_cinit.interleaved import is_complex, join_parts, polar, split_parts
@@ -230,7 +230,7 @@ class ToInterleaved(ComplexLayer):
     def __call__(self, inputs: Tensor, **kwargs: Any) -> Tensor:
         if isinstance(inputs, np.ndarray) and is_complex(inputs):
             # Keras's own conversion may round complex128 to complex64.
-            inputs = ops.cast(inputs, self.compute_dtype)
+            inputs = ops.cast(on_device(inputs), self.compute_dtype)
         return super().__call__(inputs, **kwargs)
 
     def _refuse_real(self, inputs: Tensor) -> None:
@@ -249,7 +249,7 @@ class ToInterleaved(ComplexLayer):
                 f"The format {name!r} has no complex inputs, so ToInterleaved cannot be exported "
                 "to it. Export the layers after it, and give them `interleave(z)`."
             )
-        inputs = ops.cast(inputs, self.compute_dtype)
+        inputs = ops.cast(on_device(inputs), self.compute_dtype)
         return join_parts(ops.real(inputs), ops.imag(inputs), self.axis)
 
     def compute_output_shape(self, input_shape: Any) -> Any:

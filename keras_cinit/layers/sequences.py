@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_cinit.backend import Tensor
+from keras_cinit.backend import Tensor, on_device
 from keras_cinit.interleaved import ComplexDataError, is_complex
 from keras_cinit.ops.scan import check_state
 
@@ -98,7 +98,8 @@ class Recurrent(keras.Layer):
         refuse_complex(self, sequences)  # wrappers such as TimeDistributed skip `__call__`
         self._check_states(sequences, initial_state)
         if initial_state is not None:
-            return [ops.cast(h, wide_dtype(self)) for h in keras.tree.flatten(initial_state)]
+            given = map(on_device, keras.tree.flatten(initial_state))
+            return [ops.cast(h, wide_dtype(self)) for h in given]
         # Copies, because PyTorch needs them for the gradient after they have been overwritten.
         return [state.value * 1 for state in self.states] if self.stateful else None
 

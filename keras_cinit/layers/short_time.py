@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_cinit import checks
-from keras_cinit.backend import Tensor, arrays, fourier
+from keras_cinit.backend import Tensor, arrays, fourier, on_device
 from keras_cinit.backend.kernels import pad
 from keras_cinit.backend.signals import constant
 from keras_cinit.layers.base import ComplexLayer
@@ -83,7 +83,7 @@ class _ShortTime(ComplexLayer):
         """Check the inputs, and return them and the window in float32 or wider."""
         refuse_complex(self, inputs)
         self.compute_output_shape(inputs.shape)
-        x = ops.cast(inputs, wide_dtype(self))
+        x = ops.cast(on_device(inputs), wide_dtype(self))
         return x, constant(self._taper, x, wide_dtype(self))
 
     def _by_block(self, frames: Tensor) -> list[Tensor]:

@@ -13,7 +13,7 @@ import keras
 from keras import constraints, ops, regularizers
 
 from keras_cinit import backend, checks
-from keras_cinit.backend import Tensor, arrays
+from keras_cinit.backend import Tensor, arrays, on_device
 from keras_cinit.backend.data import as_numpy
 from keras_cinit.backend.signals import can_be_complex, filter_by_fft, from_the_left, if_at_least
 from keras_cinit.initializers.fan_scaled import FanScaledInitializer
@@ -160,7 +160,7 @@ class SpectralConv(ComplexLayer):
         refuse_complex(self, inputs)
         self.compute_output_shape(inputs.shape)
         by_fft = max(self.modes) > _MOST_BY_A_MATRIX and can_be_complex()
-        x = ops.cast(inputs, wide_dtype(self))
+        x = ops.cast(on_device(inputs), wide_dtype(self))
         for axis, modes in enumerate(self.modes, 2 if self.axis == 1 else 1):
             x = if_at_least(x, axis, 2 * modes - 1, self._too_many_modes())
         y = windows.with_channels_last(self._by_fft if by_fft else self._by_matrices, x, self.axis)

@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from keras_cinit import checks
-from keras_cinit.backend import Tensor
+from keras_cinit.backend import Tensor, on_device
 from keras_cinit.initializers.state_spaces import ComplexRing, LogUniformStep, S4DEigenvalues
 from keras_cinit.initializers.variance_scaling import ComplexRayleigh
 from keras_cinit.interleaved import join_parts
@@ -86,7 +86,8 @@ class _StateSpace(Recurrent, ComplexLayer):
         sequences_mask: Tensor = None,  # Keras's name for the mask, if there is a state too
     ) -> Any:
         (first,) = self._first_states(sequences, initial_state) or [None]
-        x, mask = ops.cast(sequences, self.compute_dtype), sequences_mask if mask is None else mask
+        x = ops.cast(on_device(sequences), self.compute_dtype)
+        mask = sequences_mask if mask is None else mask
         if mask is None:
             y, h = self._run(x, first)
             return self._results(y, [h[:, -1]])

@@ -191,7 +191,7 @@ def _to_pairs(x: Tensor, axis: int) -> Tensor:
 
 
 def _from_pairs(pairs: Tensor, axis: int) -> Tensor:
-    *shape, _ = ops.shape(pairs)
+    shape = list(ops.shape(pairs))[:-1]
     axis %= len(shape)
     shape[axis] *= 2
     if axis < len(shape) - 1:

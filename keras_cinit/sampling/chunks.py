@@ -31,7 +31,9 @@ def fill(law: Law, key: Key, scale: float, parts: Parts) -> None:
     targets = [(rows[0], None), (None, rows[1])] if apart else [rows]
     tasks = [(target, start) for target in targets for start in range(0, size, CHUNK)]
     # Each thread needs scratch memory, so only a kernel that dwarfs it gets more than two.
-    threads = max(2, size // (8 * CHUNK))
+    # Half precision needs more of it, for a result of half the size.
+    is_half = any(part is not None and part.itemsize < 4 for part in parts)
+    threads = max(2, size // ((64 if is_half else 8) * CHUNK))
     # Threads that work far apart do not both wait for the system to clear the same new page.
     stride = math.ceil(len(tasks) / threads)
     run_tasks(run, [task for n in range(stride) for task in tasks[n::stride]], threads)

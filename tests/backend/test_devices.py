@@ -63,8 +63,8 @@ for distribution, shards in (
         check(keras.Sequential)
         check(Lazy)
 """
-    output = run_python(MODELS + script, XLA_FLAGS="--xla_force_host_platform_device_count=4")
-    assert output.count("checked") == 4
+    four = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+    assert run_python(MODELS + script, **four).count("checked") == 4
 
 
 @only_on("tensorflow")
@@ -104,7 +104,7 @@ def test_layouts_without_a_mesh():
             np.testing.assert_array_equal(value, expected)
             assert value.format == jax.device_put(expected, layout).format
     """
-    run_python(script, XLA_FLAGS="--xla_force_host_platform_device_count=4")
+    run_python(script, JAX_PLATFORMS="cpu", XLA_FLAGS="--xla_force_host_platform_device_count=4")
 
 
 @only_on("jax")

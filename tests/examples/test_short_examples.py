@@ -6,7 +6,6 @@ import enhancer
 import fan_in_scaling
 import fourier_operator
 import long_memory
-import numpy as np
 import own_layer
 import pytest
 import rayleigh_distribution
@@ -52,7 +51,7 @@ def test_compare_builtins(run):
 @pytest.mark.parametrize("name", compare_builtins.REAL)
 def test_the_formulas_of_compare_builtins(name):
     make, variance = compare_builtins.REAL[name]
-    assert np.asarray(make()((600, 200))).var() == pytest.approx(variance(600, 200), rel=0.02)
+    assert array(make()((600, 200))).var() == pytest.approx(variance(600, 200), rel=0.02)
 
 
 @pytest.mark.slow

@@ -300,6 +300,19 @@ def test_commutes_with_a_turn_of_the_phase(name, rng):
 
 
 @only_on("torch")
+@each_layer
+def test_inputs_move_to_the_device_in_use(name):
+    """As in Keras's layers. Without a GPU, the device "meta" stands in for one."""
+    import torch
+
+    device = "cuda" if torch.cuda.is_available() else "meta"
+    if device == "meta" and re.search("BatchNormalization|Spectral", name):
+        pytest.skip("its first weights are computed from values, which this device lacks")
+    with keras.device(device):
+        assert make(name)(torch.tensor(data(name)), training=True).device.type == device
+
+
+@only_on("torch")
 @pytest.mark.filterwarnings("ignore")
 def test_torch_compile_needs_one_graph():
     import torch

@@ -189,7 +189,9 @@ def test_statistics_are_pooled_over_devices():
         alone = trained(contextlib.nullcontext(), False)
         print(abs(trained(scope, keras.config.backend() != "jax") - alone).max())
     """
-    difference = run_python(script, XLA_FLAGS="--xla_force_host_platform_device_count=2")
+    difference = run_python(
+        script, JAX_PLATFORMS="cpu", XLA_FLAGS="--xla_force_host_platform_device_count=2"
+    )
     assert float(difference) < 1e-4
 
 

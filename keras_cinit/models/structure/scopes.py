@@ -48,6 +48,9 @@ def harmless(
         for layer in layers:
             if overrides := backend.without_rematerialization(layer):
                 stack.enter_context(shadowed(layer, **overrides))
+            if isinstance(layer, keras.layers.Bidirectional):
+                # On a GPU it would run both directions in one operation, and call neither layer.
+                stack.enter_context(shadowed(layer.forward_layer, use_cudnn=False))
             if not layer.built:
                 # Building is harmless only where it makes no weights.
                 method = "build" if has_initializer(layer) else "add_weight"
