@@ -103,6 +103,27 @@ def test_the_scan_for_compilers_and_other_backends(rng):
     assert_close(array(scans._by_doubling(*operands)), looped(z, eigenvalues))
 
 
+@only_on("tensorflow", "jax")
+def test_the_way_that_a_gpu_takes(rng, monkeypatch):
+    monkeypatch.setattr(scans, "_is_on_a_cpu", lambda: False)
+    # Other tests have no sequence of this shape, so nothing is compiled for it yet.
+    (z, upstream), eigenvalues = complex_normal(rng, 2, 2, 13, 5), on_a_circle(rng, 0.9, 5)
+
+    def of_both(rows):
+        return ops.recurrence(rows[:, 1:], rows[0, 0])
+
+    if BACKEND == "tensorflow":
+        tf = __import__("tensorflow")
+        signature = [tf.TensorSpec((None, 14, 10))]
+        of_both = tf.function(of_both, input_signature=signature, autograph=False)
+    rows = np.concatenate([np.broadcast_to(eigenvalues, (2, 1, 5)), z], 1)
+    y, gradient = value_and_gradient(of_both, interleave(rows), interleave(upstream))
+    h, by_z = looped(z, eigenvalues), looped(upstream[:, ::-1], eigenvalues.conj())[:, ::-1]
+    assert_close(y, h)
+    assert_close(gradient[:, 1:], by_z)
+    assert_close(gradient[0, 0], np.sum(by_z[:, 1:] * h[:, :-1].conj(), (0, 1)))
+
+
 @only_on("torch", "jax")
 def test_gradients_for_each_example(rng):
     z, eigenvalues = complex_normal(rng, 3, 2, 7, 2), on_a_circle(rng, 0.9, 2)

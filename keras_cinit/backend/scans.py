@@ -3,9 +3,10 @@
 x and h are (batch, steps, 2n) and λ is (2n,), all interleaved. The gradient g of x is the same
 recurrence, backwards, with the conjugate of λ. That of λ is the sum of g[t]·conj(h[t−1]).
 
-XLA runs a plain loop well. Without it, each operation costs time to start. So PyTorch, and
-TensorFlow at changing lengths, cut the sequence into about √steps blocks and run those side by
-side: once from zero, to find what each adds to the state, and again from its true first state.
+On a CPU, XLA runs a plain loop well. On a GPU each step costs time to start, so there it takes
+log₂(steps) passes over the whole sequence. Without XLA, each operation costs time to start. So
+PyTorch, and TensorFlow at changing lengths, cut the sequence into about √steps blocks and run those
+side by side: once from zero, to find what each adds to the state, and again from its true start.
 """
 
 import math
@@ -69,8 +70,17 @@ def _by_doubling(x: Tensor, eigenvalues: Tensor) -> Tensor:
     return x
 
 
-def _in_place(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
-    """Under XLA, overwrite x step by step. Its own scans would transpose x, there and back."""
+def _of_the_eigenvalues(g: Tensor, h: Tensor) -> Tensor:
+    """Return the gradient of λ, given that of x."""
+    now, before = g[:, 1:], h[:, :-1]
+    return _from_products(*(ops.sum(now * other, (0, 1)) for other in (before, _swapped(before))))
+
+
+def _under_xla(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
+    if not _is_on_a_cpu():
+        order = (lambda x: ops.flip(x, 1)) if reverse else (lambda x: x)
+        return order(_by_doubling(order(x), eigenvalues))
+    # It overwrites x step by step. XLA's own scans would transpose x, there and back.
     steps, multiply = x.shape[1], times(eigenvalues)
 
     def step(count: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
@@ -81,8 +91,10 @@ def _in_place(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
     return ops.fori_loop(0, steps, step, (ops.zeros_like(x[:, :1]), x))[1]
 
 
-def _gradients_in_place(upstream: Tensor, h: Tensor, eigenvalues: Tensor) -> tuple[Tensor, Tensor]:
-    g = _in_place(upstream, _conjugate(eigenvalues), True)
+def _gradients_under_xla(upstream: Tensor, h: Tensor, eigenvalues: Tensor) -> tuple[Tensor, Tensor]:
+    g = _under_xla(upstream, _conjugate(eigenvalues), True)
+    if not _is_on_a_cpu():
+        return g, _of_the_eigenvalues(g, h)
 
     def add(t: Tensor, sums: Any) -> Any:  # on a CPU, XLA's own sum is several times slower
         now, before = _read(g, t), _read(h, t - 1)
@@ -97,6 +109,9 @@ _scan = _by_doubling
 if _BACKEND == "jax":
     import jax
 
+    def _is_on_a_cpu() -> bool:
+        return jax.default_backend() == "cpu"
+
     def _read(x: Tensor, t: Tensor) -> Tensor:
         return jax.lax.dynamic_slice_in_dim(x, t, 1, 1)
 
@@ -104,15 +119,18 @@ if _BACKEND == "jax":
         return jax.lax.dynamic_update_slice_in_dim(x, step, t, 1)
 
     def _forward(x: Tensor, eigenvalues: Tensor) -> tuple[Tensor, Any]:
-        h = _in_place(x, eigenvalues, False)
+        h = _under_xla(x, eigenvalues, False)
         return h, (h, eigenvalues)
 
-    _in_jax = jax.custom_vjp(lambda x, eigenvalues: _in_place(x, eigenvalues, False))
-    _in_jax.defvjp(_forward, lambda saved, upstream: _gradients_in_place(upstream, *saved))
+    _in_jax = jax.custom_vjp(lambda x, eigenvalues: _under_xla(x, eigenvalues, False))
+    _in_jax.defvjp(_forward, lambda saved, upstream: _gradients_under_xla(upstream, *saved))
     _scan = jax.jit(_in_jax)
 
 elif _BACKEND == "tensorflow":
     import tensorflow as tf
+
+    def _is_on_a_cpu() -> bool:
+        return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
 
     def _read(x: Tensor, t: Tensor) -> Tensor:
         return tf.slice(x, [0, t, 0], [ops.shape(x)[0], 1, x.shape[2]])
@@ -121,7 +139,8 @@ elif _BACKEND == "tensorflow":
         return ops.slice_update(x, [0, t, 0], step)
 
     _compiled_scan, _compiled_gradients = (
-        tf.function(f, jit_compile=True, autograph=False) for f in (_in_place, _gradients_in_place)
+        tf.function(f, jit_compile=True, autograph=False)
+        for f in (_under_xla, _gradients_under_xla)
     )
 
     def _in_blocks(x: Tensor, eigenvalues: Tensor, reverse: bool) -> Tensor:
@@ -158,9 +177,7 @@ elif _BACKEND == "tensorflow":
             if by_xla:
                 return _compiled_gradients(upstream, h, eigenvalues)
             g = _in_blocks(upstream, _conjugate(eigenvalues), True)
-            now, before = g[:, 1:], h[:, :-1]
-            sums = (tf.reduce_sum(now * other, (0, 1)) for other in (before, _swapped(before)))
-            return g, _from_products(*sums)
+            return g, _of_the_eigenvalues(g, h)
 
         return h, backward
 
