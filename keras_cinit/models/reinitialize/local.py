@@ -41,7 +41,7 @@ _HIGHEST, _LOWEST_ON_A_GRID = 2.4, 0.35
 _CONTENT = 0.5
 # Each of n attention layers subtracts this much, over √n, of the tokens that it looks at.
 _SUBTRACTED = 0.7
-# Each of n perceptrons ends with this gain, over n.
+# Among n branches, each perceptron's last kernel has this gain, over n.
 _ADDED = 2
 # Causal heads take turns at these distances. The nearer a token is, the more it tells.
 _BEHIND = 1, 2, 1, 3, 1, 4, 2, 5
