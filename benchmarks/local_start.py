@@ -1,7 +1,8 @@
 """How fast transformers learn from the local start, and from Keras's, GPT-2's and the mimetic.
 
 Each run has its own full schedule of Adam. A start's rate is the best of three on the first seed,
-and its figure is the mean over three seeds at that rate. No figure here depends on the clock.
+or of more until a worse one lies on each side. Its figure is the mean over three seeds at that
+rate. No figure here depends on the clock.
 """
 
 import argparse
@@ -98,20 +99,25 @@ def run(task, start, steps, rate, seed):
         STARTS[start](task.model, np.random.default_rng(seed))
     for _ in transformer.train(task.model, task.batches(seed), steps, rate):
         pass
-    return task.model.evaluate(*task.test, batch_size=100, verbose=0, return_dict=True)[
-        task.measure
-    ]
+    return task.model.evaluate(*task.test, batch_size=100, verbose=0, return_dict=True)
 
 
-def report(task, start, steps, rates, seeds=3):
-    """Print a row, and return the best rate."""
-    first = {rate: run(task, start, steps, rate, 0) for rate in rates}
-    rate = (min if task.measure == "loss" else max)(first, key=first.get)
-    results = [first[rate], *(run(task, start, steps, rate, seed) for seed in range(1, seeds))]
+def report(task, start, steps, rate, search=False, seeds=3):
+    """Print a row, and return its rate."""
+
+    def badness(rate):  # Equal accuracies are told apart by their losses.
+        return -first[rate]["accuracy"] * (task.measure == "accuracy"), first[rate]["loss"]
+
+    first = {}
+    while untried := ({rate / 2, rate, 2 * rate} if search else {rate}) - set(first):
+        first |= {rate: run(task, start, steps, rate, 0) for rate in untried}
+        rate = min(first, key=badness)
+    runs = [first[rate], *(run(task, start, steps, rate, seed) for seed in range(1, seeds))]
+    results = [result[task.measure] for result in runs]
     each = ", ".join(f"{result:.3f}" for result in results)
-    tried = ", ".join(f"{rate:g}: {result:.3f}" for rate, result in first.items())
+    tried = ", ".join(f"{rate:g}: {first[rate][task.measure]:.3f}" for rate in sorted(first))
     mean = statistics.mean(results)
-    print(f"  {start:8} {steps:5} steps  {mean:.3f} ({each}); first seed at {tried}", flush=True)
+    print(f"  {start:8} {steps:5} steps  {mean:.3f} ({each}) at {rate:g}, of {tried}", flush=True)
     return rate
 
 
@@ -119,16 +125,17 @@ def main(name, arguments):
     make, steps, middles, *shorter = (CASES | SINGLE_RUNS)[name]
     task = make(arguments)
     print(f"{name}: test {task.measure}", flush=True)
-    for start, middle in middles.items():
+    for start, rate in middles.items():
         if start not in arguments.starts:
             continue
         if name in SINGLE_RUNS:
-            report(task, start, steps, [middle], seeds=1)
+            report(task, start, steps, rate, seeds=1)
             continue
-        rates = [middle / 2, middle, 2 * middle]
-        # The shortest runs of the local start choose the rate for its longer ones.
-        for length in [*shorter[0], steps] if start == "local" else [steps]:
-            rates = [report(task, start, length, rates)]
+        # A short run of the local start chooses the rate for all of its others.
+        first, *others = [*shorter[0], steps] if start == "local" else [steps]
+        rate = report(task, start, first, rate, search=True)
+        for length in others:
+            report(task, start, length, rate)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from functools import partial
 
 import keras
 import numpy as np
-from measuring import compare, finish, report
+from measuring import compare, finish, peak_megabytes, report
 from transformer_tasks import transformer
 
 import keras_cinit as kc
@@ -48,13 +48,22 @@ def first_call(name):
     print(seconds(partial(quietly, FIRST_CALLS[name], model, x)))
 
 
+def first_peak(name):
+    """Few weights and large activations. The tools get more examples than they should take."""
+    convolutions = (keras.layers.Conv2D(32, 3, activation="relu") for _ in range(6))
+    head = keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(10, "softmax")
+    model = keras.Sequential([keras.Input((160, 160, 3)), *convolutions, *head])
+    x = np.random.default_rng(0).random((32 if name == "step" else 512, 160, 160, 3), "float32")
+    print(peak_megabytes(partial(quietly, FIRST_CALLS[name], model, x)))
+
+
 def in_new_processes():
-    command = [sys.executable, __file__]
-    times = {name: 1e3 * float(subprocess.check_output([*command, name])) for name in FIRST_CALLS}
-    step = times.pop("step")
-    for name, ours in times.items():
-        goal = None if name == "calibrate" else 1
-        report(f"first {name}, ResNet50", ours, "the first step", step, goal)
+    for measure, title, unit in (("first_call", "ResNet50", "s"), ("first_peak", "160×160", "MB")):
+        command = [sys.executable, __file__, measure]
+        figures = {name: float(subprocess.check_output([*command, name])) for name in FIRST_CALLS}
+        step = figures.pop("step")
+        for name, ours in figures.items():
+            report(f"first {name}, {title}", ours, "the first step", step, 1, unit)
 
 
 def stack(depth, units):
@@ -110,7 +119,7 @@ def at_scale():
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        first_call(sys.argv[1])
+        globals()[sys.argv[1]](*sys.argv[2:])
     else:
         in_new_processes()
         for units in (24, 64, 200):
