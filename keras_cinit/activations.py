@@ -7,7 +7,7 @@ An activation maps an interleaved real tensor to another. So a plain function, s
 import contextlib
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -25,11 +25,11 @@ from keras_cinit.interleaved import (
 )
 
 #: A function from one interleaved tensor to another of the same shape.
-Activation: TypeAlias = Callable[[Tensor], Tensor]
+type Activation = Callable[[Tensor], Tensor]
 #: A function from ``(real, imag)`` to ``(real, imag)``.
-PartsFunction: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+type PartsFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 #: One of our names, the name of one of Keras's activations, a function or a layer.
-ActivationLike: TypeAlias = Literal["crelu", "zrelu", "cardioid"] | str | Activation | None
+type ActivationLike = Literal["crelu", "zrelu", "cardioid"] | str | Activation | None
 
 _MIXING_FEATURES = ("softmax", "logsoftmax", "sparsemax", "glu")
 _ELEMENTWISE_LAYERS = (

@@ -4,9 +4,9 @@ import math
 import numbers
 import operator
 from collections.abc import Collection
-from typing import Any, TypeAlias
+from typing import Any
 
-Shape: TypeAlias = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 class DataError(ValueError):

@@ -6,15 +6,15 @@ outputs that one input reaches.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from keras_cinit import checks
 
-Axes: TypeAlias = Sequence[int] | None
+type Axes = Sequence[int] | None
 #: The fan-in and the fan-out.
-Fans: TypeAlias = tuple[float, float]
-Mode: TypeAlias = Literal["fan_in", "fan_out", "fan_avg"]
-Criterion: TypeAlias = Literal["he", "glorot", "lecun"]
+type Fans = tuple[float, float]
+type Mode = Literal["fan_in", "fan_out", "fan_avg"]
+type Criterion = Literal["he", "glorot", "lecun"]
 
 MODES: dict[str, Callable[[float, float], float]] = {
     "fan_in": lambda fan_in, fan_out: fan_in,

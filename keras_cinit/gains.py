@@ -1,7 +1,5 @@
 """From an activation to the gain that keeps a signal's power."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -14,7 +12,7 @@ from keras_cinit import activations
 from keras_cinit.activations import Activation, ActivationLike
 
 # Points, and the probability that each stands for.
-Grid = tuple[np.ndarray, np.ndarray]
+type Grid = tuple[np.ndarray, np.ndarray]
 
 # E|f(z)|² where it is known exactly. ReLU keeps half of each part, zReLU one quadrant of
 # four, and the cardioid's factor has a mean square of (1 + 1/2) / 4.

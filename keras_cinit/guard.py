@@ -23,7 +23,7 @@ from keras_cinit.backend.kernels import is_compiling
 from keras_cinit.backend.private import get_keras_mask, set_keras_mask
 from keras_cinit.interleaved import ComplexDataError, is_complex
 
-Method = Callable[..., Any]
+type Method = Callable[..., Any]
 
 # `outermost` is the model, or else the layer, in whose call or step this thread is.
 # `latest` refers weakly to the last such model, and to its outputs.

@@ -22,7 +22,7 @@ class ComplexDataError(TypeError, checks.DataError):
     """
 
     @classmethod
-    def about(cls, user: str, what: str, x: Tensor) -> "ComplexDataError":
+    def about(cls, user: str, what: str, x: Tensor) -> ComplexDataError:
         return cls(
             f"{user} takes complex {what} as interleaved real ones, and would lose the "
             "imaginary parts of these. Convert inputs and targets with `interleave(z)`. For "
@@ -31,7 +31,7 @@ class ComplexDataError(TypeError, checks.DataError):
         )
 
     @classmethod
-    def about_real_data(cls, user: str, x: Tensor) -> "ComplexDataError":
+    def about_real_data(cls, user: str, x: Tensor) -> ComplexDataError:
         return cls(
             f"{user} takes complex data of any width, so it cannot tell whether these real "
             "numbers are interleaved. Pass the complex array without `interleave`, and real "

@@ -1,8 +1,6 @@
 """Losses of complex errors. Targets and predictions are interleaved: re, im, re, im."""
 
-from __future__ import annotations
-
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import keras
 from keras import ops
@@ -17,7 +15,7 @@ from keras_cinit.targets import aligned, as_tensors, complex_error, positions
 __all__ = ["ComplexMeanAbsoluteError", "ComplexMeanSquaredError", "NormalizedMeanSquaredError"]
 
 #: How the losses of a batch become one number, as in ``keras.losses.Loss``.
-Reduction: TypeAlias = (
+type Reduction = (
     Literal["sum_over_batch_size", "mean", "mean_with_sample_weight", "sum", "none"] | None
 )
 

@@ -1,7 +1,5 @@
 """Metrics of complex errors. Targets and predictions are interleaved: re, im, re, im."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import keras
 
-Role = Literal[
+type Role = Literal[
     "linear", "activation", "normalization", "passthrough", "recurrent", "attention", "opaque"
 ]
-KernelUse = Literal["product", "table", "tied_table", "recurrence"]
-Packing = Literal["stacked", "stacked_last", "concatenated"]
+type KernelUse = Literal["product", "table", "tied_table", "recurrence"]
+type Packing = Literal["stacked", "stacked_last", "concatenated"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

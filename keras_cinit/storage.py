@@ -1,16 +1,16 @@
 """How a real variable holds a complex kernel, or one part of it."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol
 
 import numpy as np
 
 from keras_cinit.checks import Shape
 
 #: What a real variable holds of a complex kernel.
-StorageName: TypeAlias = Literal["part", "real", "imag", "stacked", "stacked_last", "concatenated"]
+type StorageName = Literal["part", "real", "imag", "stacked", "stacked_last", "concatenated"]
 #: A kernel's real and imaginary part, with None for a part that is not held.
-Parts: TypeAlias = tuple[np.ndarray | None, np.ndarray | None]
+type Parts = tuple[np.ndarray | None, np.ndarray | None]
 
 
 class Storage(Protocol):

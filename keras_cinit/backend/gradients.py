@@ -10,9 +10,9 @@ import keras
 
 from keras_cinit.backend.tensors import Tensor
 
-Observer = Callable[[Tensor], None]
+type Observer = Callable[[Tensor], None]
 # Takes a zero, a batch, and pairs of variables and the values to use, or None. Returns a scalar.
-Objective = Callable[[Tensor, Any, Any], Tensor]
+type Objective = Callable[[Tensor, Any, Any], Tensor]
 
 
 class _WithoutGradients:

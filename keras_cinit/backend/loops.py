@@ -18,7 +18,7 @@ if _BACKEND == "jax":
 step_ops: Any = arrays() if _BACKEND == "torch" else ops
 
 #: Maps (states, one slice of each input) to the new states.
-Step = Callable[[list[Tensor], Sequence[Tensor]], list[Tensor]]
+type Step = Callable[[list[Tensor], Sequence[Tensor]], list[Tensor]]
 
 
 def loop(
@@ -87,9 +87,8 @@ def _for_litert(
 
     def body(count: Tensor, states: list[Tensor], kept: Tensor) -> tuple[Any, ...]:
         index = length - 1 - count if reverse else count
-        new = list(
-            map(with_known_shape, step(states, [tf.gather(x, index) for x in inputs]), shapes)
-        )
+        new = step(states, [tf.gather(x, index) for x in inputs])
+        new = list(map(with_known_shape, new, shapes, strict=True))
         pieces = [kept, tf.expand_dims(new[0], 0)]
         return count + 1, new, tf.concat(pieces[:: -1 if reverse else 1], 0) if keep else kept
 

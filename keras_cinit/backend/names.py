@@ -14,7 +14,7 @@ class KerasChangedError(RuntimeError):
     """A private name of Keras, which a check or a tool needs, is not where it used to be."""
 
     @classmethod
-    def about(cls, name: str) -> "KerasChangedError":
+    def about(cls, name: str) -> KerasChangedError:
         return cls(
             f"Keras {keras.__version__} no longer has `{name}`, which keras-cinit needs for this. "
             "Its initializers and layers still work, and saved models load. Upgrade keras-cinit, "

@@ -3,7 +3,7 @@
 import importlib
 import math
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,7 +12,7 @@ from keras_cinit.backend.private import default_torch_device, in_symbolic_scope
 from keras_cinit.checks import Shape
 
 #: A tensor of whichever backend Keras runs on.
-Tensor: TypeAlias = Any
+type Tensor = Any
 
 # In bytes. The backends copy memory that starts at any other address.
 _ALIGNMENT = 64

@@ -10,7 +10,7 @@ from keras_cinit.backend.names import KerasChangedError, find, member, report
 from keras_cinit.checks import is_a_refusal
 
 #: Takes the method, the object and the call's arguments, and passes on all that it does not know.
-Wrapper = Callable[..., Any]
+type Wrapper = Callable[..., Any]
 
 
 def wrap(owner: type, name: str, wrapper: Wrapper, lost: str) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -15,11 +15,11 @@ from keras_cinit.sampling.streams import Key, Stream
 from keras_cinit.storage import STORAGES, Parts
 
 #: A dtype's name, or its NumPy or backend object. ``None`` means ``keras.config.floatx()``.
-DType: TypeAlias = Any
+type DType = Any
 #: How a tensor is spread over devices: a ``TensorLayout``, or the backend's own kind.
-Layout: TypeAlias = Any
+type Layout = Any
 #: Fills the parts that it is given with the kernel that the key names.
-Sampler: TypeAlias = Callable[[Key, Parts], None]
+type Sampler = Callable[[Key, Parts], None]
 
 # dtype: its least and its greatest positive number
 _REAL_RANGES = {

@@ -5,7 +5,7 @@ import itertools
 import random
 import weakref
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -57,7 +57,7 @@ class SeedHandle:
         return f"SeedHandle({self.given!r})"
 
 
-Seed: TypeAlias = int | np.integer | keras.random.SeedGenerator | SeedHandle | None
+type Seed = int | np.integer | keras.random.SeedGenerator | SeedHandle | None
 
 
 def as_handle(seed: Seed) -> SeedHandle:

@@ -4,8 +4,6 @@ Re(q·k̄) is the real dot product of two interleaved vectors, so between the fo
 projections this is ordinary attention.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self
 
 import keras
 
@@ -13,12 +13,12 @@ from keras_cinit.interleaved import ComplexDataError, checked_axis, complex_feat
 from keras_cinit.specs import LayerSpec, Role
 
 #: A name such as ``"zeros"``, an initializer, or a function of ``(shape, dtype)``.
-InitializerLike: TypeAlias = str | keras.Initializer | Callable[..., Tensor]
+type InitializerLike = str | keras.Initializer | Callable[..., Tensor]
 #: A name such as ``"l2"``, or a function from a tensor to its penalty.
-RegularizerLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
+type RegularizerLike = str | Callable[[Tensor], Tensor] | None
 #: A name such as ``"max_norm"``, or a function from a weight to its allowed value.
-ConstraintLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
-DataFormat: TypeAlias = Literal["channels_last", "channels_first"]
+type ConstraintLike = str | Callable[[Tensor], Tensor] | None
+type DataFormat = Literal["channels_last", "channels_first"]
 
 
 def resized(shape: Any, axis: int, size: int | None) -> tuple[int | None, ...]:

@@ -4,8 +4,6 @@ Within a step a complex tensor is (..., 2, n): the real parts, then the imaginar
 gate then broadcasts over both.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 

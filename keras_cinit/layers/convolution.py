@@ -1,7 +1,5 @@
 """The complex convolutions."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar, Literal
 
 import keras

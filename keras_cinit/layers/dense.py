@@ -1,7 +1,5 @@
 """The complex dense layer."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

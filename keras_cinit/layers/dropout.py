@@ -1,7 +1,5 @@
 """Complex dropout."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The gated cells, run along a sequence."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 

@@ -1,7 +1,5 @@
 """Complex batch normalization and layer normalization."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self

@@ -1,7 +1,5 @@
 """Layers that treat each complex feature on its own."""
 
-from __future__ import annotations
-
 import copy
 import math
 from typing import Any

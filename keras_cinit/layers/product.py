@@ -11,7 +11,7 @@ from keras import ops
 from keras_cinit.backend import Tensor, arrays
 from keras_cinit.interleaved import join_parts, split_parts
 
-RealProduct = Callable[[Tensor, Tensor], Tensor]
+type RealProduct = Callable[[Tensor, Tensor], Tensor]
 
 # Below this many weights, the cost of starting an operation matters more than its size.
 SMALL_KERNEL = 2**14

@@ -1,9 +1,7 @@
 """The short-time Fourier transform and its inverse."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,7 +15,7 @@ from keras_cinit.layers.base import ComplexLayer
 from keras_cinit.layers.sequences import refuse_complex, wide_dtype
 
 #: A name, or one weight for each sample of a frame.
-Window: TypeAlias = str | Sequence[float] | np.ndarray
+type Window = str | Sequence[float] | np.ndarray
 
 _WINDOWS: dict[str, Callable[[int], np.ndarray]] = {
     "hann": np.hanning,

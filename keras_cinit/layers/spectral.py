@@ -4,8 +4,6 @@ With few modes, the truncated transform along an axis is a small matrix. Multipl
 the left leaves the features last, so no large tensor is ever transposed.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Diagonal state-space layers. The two differ only in how their weights give λ and γ."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, ClassVar, Literal
 
@@ -159,7 +157,7 @@ class LRU(_StateSpace):
     def _build_dynamics(self) -> None:
         parts = ComplexRing(self.r_min, self.r_max, self.max_phase).log_parts()
         names = "nu_log", "theta_log", "gamma_log"
-        self.nu_log, self.theta_log, self.gamma_log = map(self._weight, names, parts)
+        self.nu_log, self.theta_log, self.gamma_log = map(self._weight, names, parts, strict=True)
 
     def _dynamics(self) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
         decay, phase, gain = map(_bounded_exp, (self.nu_log, self.theta_log, self.gamma_log))
@@ -208,7 +206,8 @@ class S5(_StateSpace):
 
     def _build_dynamics(self) -> None:
         parts = S4DEigenvalues(self.kind).log_parts()
-        self.log_decay, self.frequency = map(self._weight, ("log_decay", "frequency"), parts)
+        names = "log_decay", "frequency"
+        self.log_decay, self.frequency = map(self._weight, names, parts, strict=True)
         self.log_step = self._weight("log_step", LogUniformStep(self.dt_min, self.dt_max))
 
     def _dynamics(self) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:

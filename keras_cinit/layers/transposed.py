@@ -1,7 +1,5 @@
 """The complex transposed convolutions."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import keras

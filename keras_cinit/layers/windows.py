@@ -1,7 +1,7 @@
 """What convolutions and pooling share: a window that slides over the spatial axes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,7 +12,7 @@ from keras_cinit.backend import Tensor
 from keras_cinit.checks import Shape
 
 #: One integer for all spatial axes, or one for each.
-Sizes: TypeAlias = int | Sequence[int]
+type Sizes = int | Sequence[int]
 
 CHANNEL_AXES = {"channels_last": -1, "channels_first": 1}
 

@@ -1,7 +1,5 @@
 """Operations on each complex value alone."""
 
-from __future__ import annotations
-
 from keras import ops
 
 from keras_cinit import interleaved

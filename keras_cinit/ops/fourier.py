@@ -1,10 +1,8 @@
 """Fourier transforms."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -17,7 +15,7 @@ from keras_cinit.interleaved import as_pairs, checked_axis
 from keras_cinit.ops.operation import apply, as_array, defines
 
 #: Which direction of the FFT is divided by the number of points. "ortho" shares it evenly.
-Norm: TypeAlias = Literal["backward", "ortho", "forward"]
+type Norm = Literal["backward", "ortho", "forward"]
 
 
 def fftn(x: Tensor, axes: Sequence[int], norm: Norm = "backward", axis: int = LAST) -> Tensor:

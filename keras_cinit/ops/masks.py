@@ -1,7 +1,7 @@
 """The mask of an operation's result. A mask covers a tensor's first axes, but not its features."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from keras import ops
 
@@ -9,7 +9,7 @@ from keras_cinit.backend import Tensor
 
 #: Takes an operand's index, the ranks of all operands and of the result, and the options. For each
 #: of that operand's axes, it returns the result's axis, or None if its positions are mixed.
-Route: TypeAlias = Callable[..., Sequence[int | None]]
+type Route = Callable[..., Sequence[int | None]]
 
 
 def in_place(index: int, ranks: Sequence[int], **_: Any) -> Sequence[int | None]:

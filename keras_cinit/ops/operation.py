@@ -15,7 +15,7 @@ from keras_cinit.interleaved import ComplexDataError, checked_axis, complex_feat
 from keras_cinit.ops import masks
 from keras_cinit.specs import LayerSpec, Role
 
-Function = Callable[..., Tensor]
+type Function = Callable[..., Tensor]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Sums of complex products."""
 
-from __future__ import annotations
-
 import re
 import string
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The diagonal linear recurrence behind the state-space layers."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

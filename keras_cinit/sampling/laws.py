@@ -5,7 +5,7 @@ Those in `LAWS` are centred, and their scale is the root mean square √E|w|², 
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from keras_cinit.sampling.normal import fill_normal, random_integers
 from keras_cinit.sampling.streams import Key, generator
 from keras_cinit.storage import Parts
 
-Distribution: TypeAlias = Literal[
-    "rayleigh", "truncated_rayleigh", "uniform_disk", "uniform_square"
-]
+type Distribution = Literal["rayleigh", "truncated_rayleigh", "uniform_disk", "uniform_square"]
 
 
 class Law(NamedTuple):
@@ -29,9 +27,9 @@ class Law(NamedTuple):
 
 
 #: Fills one real array, given a generator and a scale.
-RealLaw: TypeAlias = Callable[[np.random.Generator, float, np.ndarray], None]
+type RealLaw = Callable[[np.random.Generator, float, np.ndarray], None]
 #: Fills a modulus and a phase, given a key and a scale.
-PolarLaw: TypeAlias = Callable[[Key, float, np.ndarray, np.ndarray], None]
+type PolarLaw = Callable[[Key, float, np.ndarray, np.ndarray], None]
 
 # The truncated law ends at this multiple of the untruncated rms modulus.
 CUT = 2.0

@@ -15,7 +15,7 @@ from numpy.random.bit_generator import ISeedSequence
 
 from keras_cinit.checks import Shape
 
-Key = tuple[int | str, ...]
+type Key = tuple[int | str, ...]
 
 
 def _digest(key: Key, size: int) -> bytes:

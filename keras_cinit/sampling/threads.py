@@ -2,18 +2,12 @@
 
 import functools
 import os
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
 
-Item = TypeVar("Item")
-
-# On Linux a process may be confined to some of the cores, as by `taskset` or a scheduler.
-_CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 # More than eight threads would mostly wait for the GIL.
-MAX_THREADS = min(_CORES, 8)
+MAX_THREADS = min(os.process_cpu_count() or 1, 8)
 
 
 @functools.lru_cache(maxsize=1)
@@ -22,7 +16,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS, "keras_cinit")
 
 
-def run_tasks(
+def run_tasks[Item](
     task: Callable[[Item], None],
     items: Sequence[Item],
     threads: int,

@@ -71,7 +71,7 @@ def test_gradients_of_scale_and_shift(rng):
     gradients = weight_gradients(sequential((6,), layer), interleave(z), interleave(targets))[:2]
     steps = [1e-3 * rng.normal(size=weight.shape) for weight in weights]
     up, down = (
-        power(whitened(z, *statistics(z), *map(np.add, weights, way)) - targets) / 2
+        power(whitened(z, *statistics(z), *map(np.add, weights, way, strict=True)) - targets) / 2
         for way in (steps, map(np.negative, steps))
     )
     change = sum(np.sum(g * step) for g, step in zip(gradients, steps, strict=True))

@@ -7,7 +7,7 @@ from keras_cinit.models.structure.kernels import Kernel
 # A power that changes by a factor outside this range is a fault.
 VANISHING, EXPLODING = 1e-4, 1e3
 
-Kind = Literal[
+type Kind = Literal[
     "equal_parts",
     "duplicate",
     "symmetric",

@@ -8,7 +8,7 @@ from keras_cinit.models.planning.responses import Curve, Responses, curve_of, in
 from keras_cinit.models.structure.graph import Graph, Node, Value
 
 # A score is an output that a softmax, a product or a sum over many values has made.
-Stop = Literal["kernel", "normalization", "branch", "output", "score"]
+type Stop = Literal["kernel", "normalization", "branch", "output", "score"]
 _ENDS = {"branch", "output", "score"}
 
 
@@ -32,7 +32,7 @@ class Route(NamedTuple):
     def is_only_an_end(self) -> bool:
         return self.is_an_end and self.stops <= _ENDS
 
-    def with_output_as(self, stop: Stop) -> "Route":
+    def with_output_as(self, stop: Stop) -> Route:
         return self._replace(stops=frozenset(stop if s == "output" else s for s in self.stops))
 
 

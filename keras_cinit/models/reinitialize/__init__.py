@@ -15,7 +15,7 @@ from keras_cinit.models.reinitialize import default, given, local, mirrored, pyt
 from keras_cinit.models.reinitialize.drawing import Redrawing
 from keras_cinit.models.structure.inventory import Inventory
 
-Scheme = Literal["local", "mirrored", "pytorch", "reset"]
+type Scheme = Literal["local", "mirrored", "pytorch", "reset"]
 
 _SCHEMES = {"local": local, "mirrored": mirrored, "pytorch": pytorch, "reset": reset}
 

@@ -19,7 +19,7 @@ from keras_cinit.sampling.streams import Key
 from keras_cinit.sampling.unitary import haar_matrices
 
 # Returns a kernel's parts, as one array of shape (parts, *kernel).
-Draw = Callable[[Key], np.ndarray]
+type Draw = Callable[[Key], np.ndarray]
 
 
 class Redrawing(Edit):

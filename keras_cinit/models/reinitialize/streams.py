@@ -38,7 +38,7 @@ class Projections(NamedTuple):
     output: Kernel
 
 
-def find_streams(diagnosis: Diagnosis) -> tuple[list["Stream"], dict[Projections, str]]:
+def find_streams(diagnosis: Diagnosis) -> tuple[list[Stream], dict[Projections, str]]:
     """Return the residual streams that self-attention reads, and why other attention reads none."""
     inventory, plan = diagnosis.inventory, diagnosis.plan
     branches = find_branches(plan.graph)

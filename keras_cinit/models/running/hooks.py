@@ -17,9 +17,9 @@ from keras_cinit.models.structure.inventory import Inventory
 from keras_cinit.models.structure.scopes import shadowed
 
 # Runs a layer with this as its first argument.
-Run = Callable[[Any], Any]
+type Run = Callable[[Any], Any]
 # Gets a node, its layer's first argument, and the layer. Returns its output.
-Hook = Callable[[Node, Any, Run], Any]
+type Hook = Callable[[Node, Any, Run], Any]
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """What inputs a model was built for, and giving it a batch that it may be particular about."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,10 +10,8 @@ from keras import tree
 from keras_cinit.models.structure import keras_layers
 from keras_cinit.models.structure.inventory import Inventory
 
-Result = TypeVar("Result")
 
-
-def with_batch(
+def with_batch[Result](
     inventory: Inventory, x: Any, count: int, function: Callable[[Any], Result]
 ) -> Result:
     """Call a function that runs the model, on up to ``count`` examples of ``x`` as tensors.

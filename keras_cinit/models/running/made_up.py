@@ -10,7 +10,7 @@ import numpy as np
 from keras import tree
 
 from keras_cinit.interleaved import is_complex
-from keras_cinit.models.running.inputs import Result, built_for, graph_inputs, shapes, with_batch
+from keras_cinit.models.running.inputs import built_for, graph_inputs, shapes, with_batch
 from keras_cinit.models.structure.inventory import Inventory
 
 # Stand-ins for an unknown size. The first suits most models, the second a short table of
@@ -19,7 +19,7 @@ _UNKNOWN_SIZES = (96, 8, 256)
 
 
 # A stand-in for an unknown size, and the dtype if it is not the one that the model declares.
-Guess = tuple[int, str | None]
+type Guess = tuple[int, str | None]
 
 
 def guesses(inventory: Inventory) -> list[Guess]:
@@ -33,7 +33,7 @@ def guesses(inventory: Inventory) -> list[Guess]:
     return list(itertools.product(dict.fromkeys(sizes), dtypes))
 
 
-def with_made_up(
+def with_made_up[Result](
     inventory: Inventory, guesses: list[Guess], count: int, function: Callable[[Any], Result]
 ) -> Result:
     """Call a function that runs the model on made-up input, and drop the guesses that fail."""

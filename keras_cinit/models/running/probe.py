@@ -14,7 +14,7 @@ from keras_cinit import activations, backend
 from keras_cinit.backend import Tensor
 from keras_cinit.interleaved import is_complex
 from keras_cinit.models.running import data, hooks, made_up
-from keras_cinit.models.running.inputs import Result, built_for, shapes, with_batch
+from keras_cinit.models.running.inputs import built_for, shapes, with_batch
 from keras_cinit.models.structure import keras_operations
 from keras_cinit.models.structure.graph import Graph, Node, upstream
 from keras_cinit.models.structure.inventory import Inventory
@@ -64,7 +64,7 @@ class Signal:
 
 
 # Gets a layer's signal, its output, and a function that runs it again. Returns the output to use.
-Adjust = Callable[[Signal, Any, Callable[[], Any]], Any]
+type Adjust = Callable[[Signal, Any, Callable[[], Any]], Any]
 
 
 class Probe:
@@ -82,7 +82,7 @@ class Probe:
             return Graph([], set())
         return self.with_examples(_FEWEST_EXAMPLES, functools.partial(trace, self.inventory))
 
-    def with_examples(self, count: int, function: Callable[[Any], Result]) -> Result:
+    def with_examples[Result](self, count: int, function: Callable[[Any], Result]) -> Result:
         if self.sample is None:
             return made_up.with_made_up(self.inventory, self._guesses, count, function)
         return with_batch(self.inventory, self.sample, count, function)

@@ -11,7 +11,7 @@ from keras_cinit.checks import Shape
 from keras_cinit.models.structure.graph import NodeRole
 
 # "constant" is for one that ignores its input's values, as a position code does.
-Behaviour = tuple[NodeRole | Literal["constant"], float]
+type Behaviour = tuple[NodeRole | Literal["constant"], float]
 
 # Wide enough for half precision.
 _TOLERANCE = 0.02

@@ -17,7 +17,7 @@ from keras_cinit.specs import Role
 #   sum      of signals, unit by unit
 #   product  or another function of several signals, unit by unit
 #   softmax  or another function that turns logits into probabilities
-NodeRole = Role | Literal["scale", "sum", "product", "softmax"]
+type NodeRole = Role | Literal["scale", "sum", "product", "softmax"]
 
 
 @dataclasses.dataclass(eq=False)
@@ -26,8 +26,8 @@ class Value:
 
     shape: Shape
     # None for an input of the model.
-    source: "Node | None" = None
-    users: "list[Node]" = dataclasses.field(default_factory=list)
+    source: Node | None = None
+    users: list[Node] = dataclasses.field(default_factory=list)
     is_output: bool = False
 
     @property

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import keras
 
@@ -12,11 +12,16 @@ from keras_cinit import backend
 from keras_cinit.initializers.base import ComplexInitializer
 from keras_cinit.initializers.fan_scaled import FanScaledInitializer
 from keras_cinit.models.structure import keras_complex, keras_layers
-from keras_cinit.models.structure.kernels import Kernel, checked_variables, geometry_of
+from keras_cinit.models.structure.kernels import (
+    Kernel,
+    check_literal,
+    checked_variables,
+    geometry_of,
+)
 from keras_cinit.models.structure.scopes import has_initializer, refuse_unbuilt
 from keras_cinit.specs import KernelSpec, LayerSpec, Role
 
-Path = tuple[keras.Layer, ...]
+type Path = tuple[keras.Layer, ...]
 
 NORMALIZATION = "a normalization layer"
 
@@ -157,8 +162,7 @@ class Inventory:
 def _kernels(layer: keras.Layer, name: str, spec: Any) -> list[Kernel]:
     if not isinstance(spec, LayerSpec):
         raise TypeError(f"It must return a LayerSpec. Received: {spec!r}")
-    if spec.role not in get_args(Role):
-        raise ValueError(f"`role` must be one of {list(get_args(Role))}. Received: {spec.role!r}")
+    check_literal("role", spec.role, Role)
     listed = isinstance(spec.kernels, list | tuple)
     if not listed or not all(isinstance(kernel, KernelSpec) for kernel in spec.kernels):
         raise TypeError(f"`kernels` must be a list of KernelSpec. Received: {spec.kernels!r}")

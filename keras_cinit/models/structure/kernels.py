@@ -117,9 +117,9 @@ def checked_variables(layer: keras.Layer, spec: KernelSpec) -> tuple[keras.Varia
 def geometry_of(spec: KernelSpec, variable_shape: Shape) -> Geometry:
     shape = variable_shape
     if spec.storage is not None:
-        _check_literal("storage", spec.storage, Packing)
+        check_literal("storage", spec.storage, Packing)
         shape = STORAGES[spec.storage].kernel_shape(shape)
-    _check_literal("use", spec.use, KernelUse)
+    check_literal("use", spec.use, KernelUse)
     axes = check_axes(spec.input_axes, spec.output_axes)
     if axes[0] is None and len(shape) < 2:
         raise ValueError(
@@ -141,7 +141,6 @@ def geometry_of(spec: KernelSpec, variable_shape: Shape) -> Geometry:
     return Geometry(shape, block, size(separate) * spec.groups, (fan_in, fan_out), order)
 
 
-def _check_literal(name: str, value: Any, literal: Any) -> None:
-    if value not in get_args(literal):
-        options = list(get_args(literal))
+def check_literal(name: str, value: Any, alias: Any) -> None:
+    if value not in (options := list(get_args(alias.__value__))):
         raise ValueError(f"`{name}` must be one of {options}. Received: {name}={value!r}")

@@ -26,7 +26,7 @@ from keras_cinit.models.structure.scopes import harmless, shadowed
 from keras_cinit.specs import LayerSpec
 
 # The positional and the keyword arguments of a call.
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+type Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def trace(inventory: Inventory, batch: Any) -> Graph:
