@@ -48,8 +48,8 @@ def harmless(
         for layer in layers:
             if overrides := backend.without_rematerialization(layer):
                 stack.enter_context(shadowed(layer, **overrides))
-            if isinstance(layer, keras.layers.Bidirectional):
-                # On a GPU it would run both directions in one operation, and call neither layer.
+            if hasattr(layer, "forward_layer"):
+                # A GPU would run both directions in one operation, and call neither layer.
                 stack.enter_context(shadowed(layer.forward_layer, use_cudnn=False))
             if not layer.built:
                 # Building is harmless only where it makes no weights.
