@@ -9,7 +9,7 @@ def finals(results):
 
 def test_a_mirrored_start_learns_in_sixty_steps(run):
     names = ["mirrored", "ComplexRayleigh he"]
-    mirrored, rayleigh = finals(run(deep_kspace, names, (20,), seeds=1, steps=60)).values()
+    mirrored, rayleigh = finals(run(deep_kspace, names, (30,), seeds=1, steps=60)).values()
     assert mirrored > 0.9 > 0.75 > rayleigh
 
 
