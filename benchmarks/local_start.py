@@ -64,8 +64,8 @@ STARTS = {
     "mimetic": mimetic,
     "local": lambda model, rng: kc.reinitialize(model, scheme="local", seed=rng.integers(2**30)),
 }
-# For each start, the middle one of its three rates. The others are half and twice that.
-TEXT = {"Keras": 4e-3, "GPT-2": 4e-3, "mimetic": 6e-3, "local": 12e-3}
+# For each start, the rate at which the search begins. It goes on by halving and doubling.
+TEXT = {"Keras": 4e-3, "GPT-2": 4e-3, "mimetic": 12e-3, "local": 12e-3}
 IMAGES = dict.fromkeys(STARTS, 2e-3)
 OTHERS = {"Keras": 2e-3, "local": 2e-3}
 LARGE = {"width": 128, "depth": 8}

@@ -100,7 +100,7 @@ def first_attention(model, characters):
     return ops.convert_to_numpy(scores).mean(axis=0)
 
 
-def main(steps=(900, 300), rates=(4e-3, 8e-3)):
+def main(steps=(900, 300), rates=(4e-3, 12e-3)):
     windows, test, alphabet = text()
     model = language_model(alphabet)
     figure, plots = plt.subplot_mosaic(
