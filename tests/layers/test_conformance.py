@@ -289,12 +289,15 @@ TURNING = {
 
 
 @each_of([*TURNING, "ComplexBatchNormalization", "ComplexActivation"])
-def test_commutes_with_a_turn_of_the_phase(name, rng):
-    """With any weights that training could reach."""
-    layer, z = make(name, **TURNING.get(name, {})), layers.deinterleave(data(name))
-    layer.build(data(name).shape)
-    layer.set_weights([w + 0.1 * rng.normal(size=w.shape) for w in layer.get_weights()])
-    turn = np.complex64(np.exp(1j))
+def test_commutes_with_a_turn_of_the_phase(name):
+    """Even after training toward a constant, which rewards any weight that favours a phase."""
+    layer, x = make(name, **TURNING.get(name, {})), data(name)
+    model = keras.Sequential([placeholder(x), layer])
+    if model.trainable_weights:
+        model.compile(keras.optimizers.Adam(0.05), "mse")
+        losses = [model.train_on_batch(x, np.ones((2, *model.output_shape[1:]))) for _ in range(5)]
+        assert losses[-1] < losses[0]
+    z, turn = layers.deinterleave(x), np.complex64(np.exp(1j))
     y, turned = (layers.deinterleave(layer(layers.interleave(each))) for each in (z, turn * z))
     assert np.allclose(turned, turn * y, atol=1e-4) == (name in TURNING)
 
